@@ -66,7 +66,7 @@ def letkf(ys, truth):
         kac.ensemble_filter,
         models.Lorenz96(),
         ys,
-        method="letkf",
+        variant="letkf",
         n_members=Lorenz96.n_members,
         inflation=Lorenz96.inflation,
         localization=Lorenz96.half_width,

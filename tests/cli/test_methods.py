@@ -27,7 +27,7 @@ def test_the_ensemble_gets_its_options(kacflow):
     options = "-n 30 --variant perturbed --inflation 1.1 --runs 2 --seed 1"
     found = kacflow(f"filter ar1 --no-fit y.csv --method ensemble {options} --json").json()
     run = kac.ensemble_filter(
-        kac.models.AR1(), Y, n_members=30, method="perturbed", inflation=1.1, n_runs=2, seed=1
+        kac.models.AR1(), Y, n_members=30, variant="perturbed", inflation=1.1, n_runs=2, seed=1
     )
     assert found["mean"] == run.mean.tolist()
     assert found["log_likelihood_se"] == run.log_likelihood_se

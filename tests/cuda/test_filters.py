@@ -162,7 +162,7 @@ def test_an_extinct_flow_has_a_normaliser_of_zero(gpu):
 
 
 def test_paths_averages_genealogy_and_arrays_of_any_size(gpu):
-    options = {"genealogy": True, "ess_threshold": 1.0, "n_replicas": 2}
+    options = {"genealogy": True, "ess_threshold": 1.0, "n_runs": 2}
     flow = kac.feynman_kac(Trail(), 2, n_particles=3000, **options, **ON_GPU)
     # Each step is tilted by 0.3, and the predictor's mean is a factor of the potential.
     assert flow.mean == pytest.approx([1.0, 1.3, 1.6], abs=0.2)

@@ -185,12 +185,12 @@ def test_every_kind_of_replicate_gives_the_same_bits(client, threads):
 
     def figures(**where):
         options = {"seed": 1, **where}
-        study = kac.convergence_study(flow, 3, sizes=(50, 100), n_replicates=4, **options)
+        study = kac.convergence_study(flow, 3, sizes=(50, 100), n_runs=4, **options)
         small = {"n_particles": 60, "n_runs": 3, "backend": "python"}
         sums = kac.smooth_sums(Summed(), data, **small, **options)
         ensembles = kac.ensemble_filter(lorenz, weather, n_runs=3, **options)
         draws = kac.sample(Location(), "metropolis", n_chains=40, n_steps=500, **options)
-        chains = kac.interacting_mcmc(flow, 3, 100, n_replicas=20, **options).extend(50, **where)
+        chains = kac.interacting_mcmc(flow, 3, 100, n_runs=20, **options).extend(50, **where)
         return [
             (study.errors, study.reported_errors),
             (sums.running, sums.mean_se),

@@ -226,7 +226,7 @@ def test_a_mean_field_model_sends_its_replicas_and_has_no_islands(client):
         def transition(self, x, averages):
             return kac.Normal(averages, 1)
 
-    options = {"n_particles": 30, "n_replicas": 3, "seed": 1, "backend": "python"}
+    options = {"n_particles": 30, "n_runs": 3, "seed": 1, "backend": "python"}
     there, here = (kac.feynman_kac(Herd(), 2, executor=e, **options) for e in (client, None))
     np.testing.assert_equal(there.columns(), here.columns())
     with pytest.raises(InputError, match="cannot be on islands"):

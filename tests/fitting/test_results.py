@@ -70,7 +70,7 @@ def test_an_estimate_keeps_its_means_and_widens_its_spreads(estimate, nile):
         assert 1.02 < np.mean(widened.sd / plain.sd) < 1.25
     assert estimate.smooth(n_paths=70, seed=1).paths.shape == (70, 100)
     ends = np.quantile(estimate.by_chain[0], [0.025, 0.975], axis=0)
-    assert ends == pytest.approx(estimate.interval, rel=0.08)
+    assert pytest.approx(estimate.to_pandas()[["low", "high"]].to_numpy(), rel=0.08) == ends.T
 
 
 def test_particles_mix_as_the_exact_filter_does(exact):

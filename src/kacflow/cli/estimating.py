@@ -54,8 +54,7 @@ def choose_filter(job: Job, filtering: Filtering) -> Method:
         is_many = job.rows is not None and job.rows.by is not None
         _pass_over(job, options if is_many else options | given(filtering.cluster), automatic)
         return Method(kac.kalman_filter, {})
-    own = given(ensemble, running)
-    own |= {"n_members": options.pop("n_particles", None), "method": own.pop("variant", None)}
+    own = given(ensemble, running) | {"n_members": options.pop("n_particles", None)}
     _refuse(options, "particle")
     return Method(kac.ensemble_filter, own)
 

@@ -118,8 +118,8 @@ class Fit:
     monte_carlo_se = property(lambda self: self._named(self.outcome.monte_carlo_se))
     ess = property(lambda self: self._named(self.outcome.ess))
     r_hat = property(lambda self: self._named(self.outcome.r_hat))
-    low = property(lambda self: self._named(self.interval[0]))
-    high = property(lambda self: self._named(self.interval[1]))
+    low = property(lambda self: self._named(self._interval[0]))
+    high = property(lambda self: self._named(self._interval[1]))
     draws = property(lambda self: self._named(self.by_chain))
     acceptance = property(lambda self: self.outcome.acceptance)
     n_particles = property(lambda self: self.outcome.n_particles or None)
@@ -127,7 +127,7 @@ class Fit:
     log_evidence_se = property(lambda self: self.outcome.log_evidence_se)
 
     @functools.cached_property
-    def interval(self) -> np.ndarray:
+    def _interval(self) -> np.ndarray:
         """`low` and `high` as two rows. Exact profiles are made when they are first needed."""
         interval = np.array(self.outcome.interval)
         for j in np.flatnonzero(np.isnan(interval[0])):
@@ -141,7 +141,7 @@ class Fit:
         if self.outcome.draws is not None:
             return self.outcome.draws
         ends = summaries.ranges(self.model, self.form)
-        return summaries.draws_around(self.outcome, self.interval, ends)[None]
+        return summaries.draws_around(self.outcome, self._interval, ends)[None]
 
     def _with_data(self) -> Setup:
         if self.setup is None:
@@ -176,6 +176,8 @@ class Fit:
 
         With no `data` it takes the fit's own, and its times. `plug_in` treats the estimate as
         certain. The log-likelihood is that at the estimate either way.
+
+        :meta private:
         """
         if data is None:
             setup = self._with_data()
@@ -218,7 +220,7 @@ class Fit:
 
     def columns(self) -> dict[str, np.ndarray]:
         """The summary table, with a value for each of `names`."""
-        outcome, (low, high) = self.outcome, self.interval
+        outcome, (low, high) = self.outcome, self._interval
         table = {"estimate": outcome.estimate, "se": outcome.se, "low": low, "high": high}
         more = {
             "monte_carlo_se": outcome.monte_carlo_se,
@@ -246,7 +248,7 @@ class Fit:
         )
         trace, estimate = self.outcome.trace, self.outcome.estimate
         stride = self.outcome.state.get("rows_a_step", 1)
-        return plot_traces(self.names, trace, estimate, self.interval, unit, stride)
+        return plot_traces(self.names, trace, estimate, self._interval, unit, stride)
 
     def plot_pairs(self) -> "Figure":
         """The draws of each parameter, and of each pair."""

@@ -24,7 +24,7 @@ def _draw_energy(axes: Any, step: Any, energy: Any, best_energy: Any, name: str)
 
 
 def plot_annealing(
-    step: Any, temperature: Any, energy: Any, best_energy: Any, acceptance_rate: Any
+    step: Any, temperature: Any, energy: Any, best_energy: Any, acceptance: Any
 ) -> Figure:
     figure = new_figure(9, 6.5)
     top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=[2, 1, 1])
@@ -32,7 +32,7 @@ def plot_annealing(
     is_positive = (temperature > 0) & np.isfinite(temperature)
     if is_positive.any():
         middle.semilogy(step, np.where(is_positive, temperature, np.nan), color=GREY, lw=1)
-    bottom.plot(step, acceptance_rate, color=GREY, lw=1)
+    bottom.plot(step, acceptance, color=GREY, lw=1)
     bottom.set_yscale("symlog", linthresh=1e-3, linscale=0.5)  # a cold chain's rate is 0
     bottom.set_ylim(-2e-4, 1.3)
     bottom.yaxis.set_major_formatter("{x:g}")

@@ -8,7 +8,7 @@ from statistics_checks import assert_mean_is
 
 import kacflow as kac
 
-METHODS = {"perturbed": {}, "etkf": {}, "letkf": {"localization": np.inf}}
+VARIANTS = {"perturbed": {}, "etkf": {}, "letkf": {"localization": np.inf}}
 A = np.array([[0.9, 0.3], [-0.2, 0.7]])
 Q = np.array([[0.5, 0.1], [0.1, 0.3]])
 H = np.array([[1.0, 0.0], [0.5, 1.0], [0.0, -2.0]])
@@ -64,10 +64,10 @@ def table(run):
     )
 
 
-@pytest.mark.parametrize("method", ["perturbed", "etkf"])
-def test_many_members_give_the_kalman_filter_gaps_and_all(method):
+@pytest.mark.parametrize("variant", ["perturbed", "etkf"])
+def test_many_members_give_the_kalman_filter_gaps_and_all(variant):
     runs = [
-        kac.ensemble_filter(Linear(), YS, method=method, n_members=10_000, seed=seed)
+        kac.ensemble_filter(Linear(), YS, variant=variant, n_members=10_000, seed=seed)
         for seed in range(20)
     ]
     assert_mean_is([table(run) for run in runs], kalman(YS), 0.01)
@@ -109,20 +109,20 @@ def test_derived_quantities_and_quantiles_follow_the_update():
     np.testing.assert_allclose(run.observations.mean, run.predicted_mean @ H.T)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_the_python_backend_agrees(method):
-    options = {"method": method, "n_members": 20, "seed": 1, **METHODS[method]}
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_python_backend_agrees(variant):
+    options = {"variant": variant, "n_members": 20, "seed": 1, **VARIANTS[variant]}
     plain = kac.ensemble_filter(Linear(), YS[:3], backend="python", **options)
     np.testing.assert_allclose(
         table(plain), table(kac.ensemble_filter(Linear(), YS[:3], **options))
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_exact_observations_are_met(method):
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_exact_observations_are_met(variant):
     exact = Linear(R=np.ones((2, 2)), last_sd=0)
     ys = np.array([[1.0, 1.5, -1.0], [NAN, NAN, 1.0]])
-    run = kac.ensemble_filter(exact, ys, method=method, n_members=30, seed=1, **METHODS[method])
+    run = kac.ensemble_filter(exact, ys, variant=variant, n_members=30, seed=1, **VARIANTS[variant])
     np.testing.assert_allclose(run.mean[:, 1], [0.5, -0.5], atol=1e-2)
     # The two correlated noises are one, so the difference of their observations is exact.
     assert run.mean[0] @ (H[1] - H[0]) == pytest.approx(0.5, abs=1e-2)
@@ -250,10 +250,10 @@ def test_a_model_that_cannot_work_is_refused(model, options, message):
     [
         (Linear(), {"localization": 2}, "observations 0 and 1 are correlated"),
         (Linear(R=[[1, 2], [2, 1]]), {}, "positive semidefinite"),
-        (Linear(), {"method": "enkf"}, "method must be one of"),
-        (Linear(), {"method": "letkf"}, "needs a localization"),
+        (Linear(), {"variant": "enkf"}, "variant must be one of"),
+        (Linear(), {"variant": "letkf"}, "needs a localization"),
         (Linear(), {"localization": -1}, "needs a localization"),
-        (Linear(), {"method": "etkf", "localization": 2}, "Only the method"),
+        (Linear(), {"variant": "etkf", "localization": 2}, "Only the variant"),
         (Linear(), {"inflation": 0.04}, "factor of at least 1"),
         (Linear(), {"n_members": 1}, "n_members must be"),
         (Linear(), {"n_runs": 0}, "n_runs must be"),

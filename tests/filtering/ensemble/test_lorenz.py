@@ -7,7 +7,7 @@ import kacflow as kac
 from kacflow.filtering.ensemble import workers
 
 MODEL = kac.models.Lorenz96()
-LETKF = {"method": "letkf", "n_members": 7, "inflation": 1.04, "localization": 7.3}
+LETKF = {"variant": "letkf", "n_members": 7, "inflation": 1.04, "localization": 7.3}
 
 
 def integrate(x, n_steps):
@@ -45,8 +45,8 @@ def test_the_built_in_model_is_one_runge_kutta_step_a_row():
 @pytest.mark.parametrize(
     ("options", "published"),
     [
-        ({"method": "perturbed", "n_members": 40, "inflation": 1.06}, 0.22),
-        ({"method": "etkf", "n_members": 24, "inflation": 1.013}, 0.18),
+        ({"variant": "perturbed", "n_members": 40, "inflation": 1.06}, 0.22),
+        ({"variant": "etkf", "n_members": 24, "inflation": 1.013}, 0.18),
         (LETKF, 0.22),
     ],
     ids=["perturbed", "etkf", "letkf"],
@@ -57,10 +57,10 @@ def test_the_published_errors(options, published):
     assert rmse(run, TRUTH, 400) == pytest.approx(published, abs=0.025)
 
 
-@pytest.mark.parametrize("method", [None, "perturbed", "etkf"])
-def test_the_defaults_track_the_truth_with_a_fair_spread(method):
-    run = kac.ensemble_filter(MODEL, YS[:400], method=method, seed=1)
-    assert run.variant == (method or "letkf")
+@pytest.mark.parametrize("variant", [None, "perturbed", "etkf"])
+def test_the_defaults_track_the_truth_with_a_fair_spread(variant):
+    run = kac.ensemble_filter(MODEL, YS[:400], variant=variant, seed=1)
+    assert run.variant == (variant or "letkf")
     assert rmse(run, TRUTH[:400], 100) < 0.27
     assert 0.8 < run.sd[100:].mean() / rmse(run, TRUTH[:400], 100) < 1.5
 
@@ -81,20 +81,20 @@ def test_without_localisation_the_letkf_is_the_etkf():
     options = {"n_members": 24, "inflation": 1.02, "seed": 1}
     ys = YS[:40].copy()
     ys[5], ys[7, ::3] = np.nan, np.nan
-    local = kac.ensemble_filter(MODEL, ys, method="letkf", localization=np.inf, **options)
-    whole = kac.ensemble_filter(MODEL, ys, method="etkf", **options)
+    local = kac.ensemble_filter(MODEL, ys, variant="letkf", localization=np.inf, **options)
+    whole = kac.ensemble_filter(MODEL, ys, variant="etkf", **options)
     np.testing.assert_allclose(local.members, whole.members, atol=1e-7)
     np.testing.assert_allclose(local.mean, whole.mean, atol=1e-7)
     assert local.log_likelihood == pytest.approx(whole.log_likelihood)
 
 
-@pytest.mark.parametrize("method", ["perturbed", "etkf", "letkf"])
-def test_a_seed_gives_the_same_bits_on_any_number_of_threads(method, monkeypatch):
+@pytest.mark.parametrize("variant", ["perturbed", "etkf", "letkf"])
+def test_a_seed_gives_the_same_bits_on_any_number_of_threads(variant, monkeypatch):
     monkeypatch.setattr(workers, "_WORTH_THREADS", -1.0)
     noisy = MODEL.replace(state_sd=0.05)
 
     def run(seed, n_threads):
-        options = {"method": method, "n_members": 50, "seed": seed, "n_threads": n_threads}
+        options = {"variant": variant, "n_members": 50, "seed": seed, "n_threads": n_threads}
         return kac.ensemble_filter(noisy, YS[:20], **options)
 
     first = run(1, 1)
@@ -106,7 +106,7 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(method, monkeypatch
 
 def test_divergence_is_announced_soon_after_it_starts():
     with pytest.warns(kac.DivergenceWarning, match="8 members diverged: at row") as caught:
-        run = kac.ensemble_filter(MODEL, YS[:300], method="etkf", n_members=8, n_runs=2, seed=1)
+        run = kac.ensemble_filter(MODEL, YS[:300], variant="etkf", n_members=8, n_runs=2, seed=1)
     assert caught[0].filename == __file__
     lost = np.argmax(np.sqrt(((run.mean - TRUTH[:300]) ** 2).mean(axis=1)) > 1.5)
     assert 0 < run.diverged_rows[0] < lost + 10

@@ -83,7 +83,7 @@ def test_calibration_suits_any_scale(known, scale):
     glass = known.glass.replace(couplings=known.glass.couplings * scale)
     run = kac.anneal(glass, n_starts=4, seed=1)
     assert run.energies == pytest.approx([known.glass_energies.min() * scale] * 4, rel=1e-12, abs=0)
-    assert run.trace.acceptance_rate[1] > 0.3 > 0.01 > run.trace.acceptance_rate[-4]
+    assert run.trace.acceptance[1] > 0.3 > 0.01 > run.trace.acceptance[-4]
 
 
 def test_real_numbers_are_polished_by_a_move_that_follows_the_temperature(known):

@@ -27,7 +27,7 @@ def test_any_units_and_either_sign(known, kind, log_width, log_units, sign, cent
     level, z = {"line": (2, 2), "cube": (8, 2), "tanh": (0.5, math.atanh(0.5))}.get(kind, (0.5, 0))
     args = known.args(kind, centre * width, width, units)
     found = kac.robbins_monro(known.scalar, 0.0, level * units, args=args, n_steps=20_000, seed=1)
-    assert_within_error(found.estimate, found.estimate_se, (centre + z) * width, 0.03 * width)
+    assert_within_error(found.estimate, found.se, (centre + z) * width, 0.03 * width)
 
 
 def test_the_variance_is_the_least_possible_and_the_error_bar_is_its_root(known):
@@ -39,7 +39,7 @@ def test_the_variance_is_the_least_possible_and_the_error_bar_is_its_root(known)
     assert_mean_is(errors, 0, 0.002)
     assert_mean_is(errors**2 / least, 1.1, 0.2)  # a tenth of the steps are left out
     # An error bar that is this much too short or too long covers 92% or 98%.
-    assert 0.893 < np.median([run.estimate_se for run in runs]) / math.sqrt(1.1 * least) < 1.187
+    assert 0.893 < np.median([run.se for run in runs]) / math.sqrt(1.1 * least) < 1.187
 
 
 @pytest.mark.slow
@@ -87,8 +87,8 @@ def test_an_ill_conditioned_system_has_the_sandwich_errors(known, matrix_sign):
     args = matrix, ROOT, 0.0, 1.0
     found = kac.robbins_monro(known.vector, np.zeros(3), args=args, n_steps=n_steps, seed=1)
     exact = np.linalg.norm(np.linalg.inv(matrix), axis=1) / math.sqrt(n_steps)
-    assert_within_error(found.estimate, found.estimate_se, ROOT, 1.5 * exact)
-    assert np.all(found.estimate_se > 0.7 * exact)
+    assert_within_error(found.estimate, found.se, ROOT, 1.5 * exact)
+    assert np.all(found.se > 0.7 * exact)
     # The strong direction is found as well as if there were no weak one.
     assert np.abs(matrix @ (found.estimate - ROOT)).max() < 5 / math.sqrt(n_steps)
 
@@ -106,7 +106,7 @@ def test_a_bound_on_one_coordinate_moves_the_others(known):
     exact = np.append(ROOT[:2] + np.linalg.solve(matrix[:2, :2], matrix[:2, 2]), 2)
     options = {"args": (matrix, ROOT, 0.0, 1.0), "bounds": (None, [9, 9, 2]), "seed": 1}
     found = kac.robbins_monro(known.vector, np.zeros(3), method="gradient", **options)
-    assert_within_error(found.estimate, found.estimate_se, exact, 0.03)
+    assert_within_error(found.estimate, found.se, exact, 0.03)
     assert np.abs(exact - ROOT)[:2].max() > 0.3
 
 
@@ -120,7 +120,7 @@ def test_nothing_is_asked_outside_the_bounds(method):
         value = x - 1 if method == "root" else np.sum((x - 1) ** 2)
         session.tell(value + 1e-5 * rng.normal(size=np.shape(value)))
     found = session.result()
-    assert_within_error(found.estimate, found.estimate_se, [1e-3, 1], 0.01)
+    assert_within_error(found.estimate, found.se, [1e-3, 1], 0.01)
 
 
 @pytest.mark.parametrize("method", ["kiefer-wolfowitz", "spsa"])
@@ -129,7 +129,7 @@ def test_an_extremum_from_noisy_values(known, method, height):
     args = 1e3 * known.turned(3, 10), ROOT / 1e3, height, 0.3 * height
     options = {"method": method, "maximize": height < 0, "n_steps": 10_000, "seed": 1}
     found = kac.robbins_monro(known.bowl, np.zeros(3), args=args, **options)
-    assert_within_error(found.estimate, found.estimate_se, ROOT / 1e3, 1e-4)
+    assert_within_error(found.estimate, found.se, ROOT / 1e3, 1e-4)
 
 
 @pytest.mark.parametrize(("options", "answer"), [({}, 0), ({"method": "gradient"}, 1)])
@@ -144,7 +144,7 @@ def test_a_level_that_is_never_reached_is_no_answer(known, kind, alpha, units):
         found = kac.robbins_monro(
             known.scalar, 0.0, alpha, args=known.args(kind, units=units), seed=1
         )
-    assert (found.converged, found.estimate_se) == (False, math.inf)
+    assert (found.converged, found.se) == (False, math.inf)
     assert "not settled" in repr(found)
 
 

@@ -44,7 +44,7 @@ def test_a_cube_blows_up_under_a_schedule_and_says_so(known):
 def test_a_decreasing_function_needs_the_opposite_sign(known):
     options = {"args": known.args("line", 3, units=-1), "n_steps": 5000, "seed": 1}
     found = kac.robbins_monro(known.scalar, 0.0, schedule=kac.PowerLaw(-1), **options)
-    assert abs(found.estimate - 3) < 5 * found.estimate_se < 0.1
+    assert abs(found.estimate - 3) < 5 * found.se < 0.1
     with pytest.warns(kac.ConvergenceWarning):
         wrong = kac.robbins_monro(known.scalar, 0.0, schedule=kac.PowerLaw(1), **options)
     assert (wrong.converged, wrong.low, wrong.high) == (False, -math.inf, math.inf)
@@ -126,5 +126,5 @@ def test_averaging_makes_slow_steps_efficient(known):
     ]
     least = 0.5**2 / (10_000 * 0.9)  # the burn-in takes about a tenth of the steps
     assert_mean_is([(run.average - 3) ** 2 / least for run in runs], 1, 0.25)
-    assert_mean_is([((run.estimate - 3) / run.estimate_se) ** 2 for run in runs], 1, 0.25)
+    assert_mean_is([((run.estimate - 3) / run.se) ** 2 for run in runs], 1, 0.25)
     assert np.mean([(run.last - 3) ** 2 for run in runs]) > 10 * least

@@ -47,16 +47,16 @@ def test_the_error_bars_include_the_feedback():
     """The mean is a random walk with steps of variance 1/N, which no lineage shows."""
     flows = [kac.feynman_kac(Herd(), 24, n_particles=400, seed=seed) for seed in range(60)]
     assert_mean_is([(flow.mean[-1] - 1) ** 2 for flow in flows], 25 / 400, 0.02)
-    student = 1.2  # for eight replicas
+    student = 1.2  # for eight runs
     assert_mean_is([(flow.mean_se[-1] / student) ** 2 for flow in flows], 25 / 400, 0.006)
 
 
 def test_one_population_has_no_error_bar():
-    alone = kac.feynman_kac(Herd(), 3, n_particles=400, seed=1, n_replicas=1)
+    alone = kac.feynman_kac(Herd(), 3, n_particles=400, seed=1, n_runs=1)
     assert np.isinf([*alone.mean_se, alone.log_normalizer_se]).all()
     assert np.array_equal(alone.mean, kac.feynman_kac(Herd(), 3, n_particles=400, seed=1).mean)
 
 
-def test_the_automatic_size_goes_by_the_replicas():
+def test_the_automatic_size_goes_by_the_runs():
     flow = kac.feynman_kac(Herd(tilt=1), 9, seed=1, target_error=0.01)
     assert_within_error(flow.log_normalizer, flow.log_normalizer_se, 10 * 0.5, 0.0125)

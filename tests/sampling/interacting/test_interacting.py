@@ -74,12 +74,12 @@ def test_imcmc_reaches_the_predictors_and_the_normaliser():
     assert chains.draws().mean() == pytest.approx(chains.predicted_mean[5])
     assert chains.sd[5] == pytest.approx(math.sqrt(chains.mean[5] * (1 - chains.mean[5])))
     assert chains.to_pandas().log_normalizer[5] == chains.log_normalizer
-    assert "16 replicas of 30,000 sweeps" in repr(chains)
+    assert "16 runs of 30,000 sweeps" in repr(chains)
 
 
 @pytest.mark.slow
 def test_imcmc_has_a_slow_bias_and_more_variance_than_particles():
-    runs = (kac.interacting_mcmc(two_states(), 5, 3000, n_replicas=64, seed=s) for s in range(8))
+    runs = (kac.interacting_mcmc(two_states(), 5, 3000, n_runs=64, seed=s) for s in range(8))
     means = np.concatenate([chains.draws().mean(axis=1) for chains in runs])
     assert_mean_is(means, 0.639, 0.003)
     assert means.mean() < 0.646498
@@ -138,7 +138,7 @@ def test_the_nonlinear_chains_error_bars_cover(jump, n_sweeps):
 
 @pytest.mark.parametrize("method", [*METHODS, "nonlinear"])
 def test_an_extended_run_is_a_longer_run_on_any_threads(method):
-    options = {"method": method, "n_replicas": 20, "seed": 1}
+    options = {"method": method, "n_runs": 20, "seed": 1}
     model = annealed([0, 0.2, 1, 1])
     short = kac.interacting_mcmc(model, 2, 50, n_threads=1, **options)
     whole = kac.interacting_mcmc(model, 2, 400, n_threads=2, **options)
@@ -217,7 +217,7 @@ def test_angles_average_on_the_circle():
         (two_states(), {"method": "nonlinear", "jump": "far"}, "jump must be"),
         (two_states(), {"method": "nonlinear", "jump_probability": [0, 1]}, "or 3 of them"),
         (two_states(), {"method": "nonlinear", "jump_probability": 2}, "from 0 to 1"),
-        (two_states(), {"n_replicas": 1}, "n_replicas must be"),
+        (two_states(), {"n_runs": 1}, "n_runs must be"),
         (Finite, {}, "not its class"),
     ],
 )

@@ -40,7 +40,7 @@ def test_the_gamblers_ruin_with_its_duration_and_paths():
     steps = (0.3 * np.eye(29, k=1) + 0.7 * np.eye(29, k=-1)) * chance / chance[:, None]
     duration = np.linalg.solve(np.eye(29) - steps, np.ones(29))[0]
     assert_within_error(full.mean_duration, full.mean_duration_se, duration, 1.5)
-    assert np.all(full.samples == 30)
+    assert np.all(full.draws == 30)
 
     paths = full.paths(20_000)
     assert np.array_equal([len(path) - 1 for path in paths], full.durations)
@@ -60,7 +60,7 @@ def test_four_particles_are_unbiased_although_every_score_ties():
 @pytest.mark.slow
 def test_intervals_cover():
     runs = [kac.splitting(Queue(), 12, n_particles=1000, seed=s) for s in range(150)]
-    assert np.mean([run.interval[0] < ruin(12) < run.interval[1] for run in runs]) > 0.88
+    assert np.mean([run.low < ruin(12) < run.high for run in runs]) > 0.88
     spread = np.std([run.log_probability for run in runs])
     assert np.median([run.log_probability_se for run in runs]) < 1.5 * spread
 
@@ -74,7 +74,7 @@ def test_a_path_may_start_in_a():
 def test_threads_change_nothing():
     one, two = (kac.splitting(Queue(), 9, n_particles=5000, seed=1, n_threads=k) for k in (1, 2))
     assert np.array_equal(one.durations, two.durations)
-    assert one.interval == two.interval
+    assert (one.low, one.high) == (two.low, two.high)
 
 
 class Point(NamedTuple):
@@ -108,7 +108,7 @@ def test_a_set_b_of_its_own_and_a_deadline():
     assert late.names == ["height", "drift"]
     assert np.all(late.durations == 10)
     (path,) = late.paths(1)
-    assert np.array_equal(path[-1], late.samples[10_000])
+    assert np.array_equal(path[-1], late.draws[10_000])
     assert np.ptp(path[:, 1]) == path[0, 0] == 0
 
 

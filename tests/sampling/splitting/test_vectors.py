@@ -41,14 +41,14 @@ def test_a_tail_of_one_in_a_trillion_in_twenty_dimensions():
     tail = kac.splitting(Tail(), threshold, seed=1)
     assert tail.probability == pytest.approx(1e-12, rel=0.1, abs=0)
     assert_probability_is(tail, 1e-12, 0.035)
-    assert tail.samples.shape == (50_000, 20)
-    assert tail.samples.sum(axis=1).min() / math.sqrt(20) >= threshold - 1e-12
+    assert tail.draws.shape == (50_000, 20)
+    assert tail.draws.sum(axis=1).min() / math.sqrt(20) >= threshold - 1e-12
     exact_mean = stats.norm.pdf(threshold) / 1e-12 / math.sqrt(20)
     assert_within_error(tail.mean, tail.mean_se, exact_mean, 0.1)
     curve = tail.to_pandas()
     assert curve.index[-1] == threshold
     exact = stats.norm.logsf(curve.index)
-    assert_within_error(np.log(curve.probability), tail.log_probability_ses, exact, 0.035)
+    assert_within_error(np.log(curve.probability), tail.log_probabilities_se, exact, 0.035)
     assert "95% from" in repr(tail)
 
 
@@ -57,7 +57,7 @@ def test_intervals_cover_and_the_estimate_is_centred_with_or_without_ties(grain)
     exact = stats.norm.sf(3.5)
     runs = [kac.splitting(Tail(grain=grain), 3.5, n_particles=1000, seed=s) for s in range(150)]
     assert_mean_is([run.probability / exact for run in runs], 1, 0.02)
-    assert np.mean([run.interval[0] < exact < run.interval[1] for run in runs]) > 0.88
+    assert np.mean([run.low < exact < run.high for run in runs]) > 0.88
     spread = np.std([run.log_probability for run in runs])
     assert np.median([run.log_probability_se for run in runs]) < 1.5 * spread
 
@@ -66,7 +66,7 @@ def test_intervals_cover_and_the_estimate_is_centred_with_or_without_ties(grain)
 def test_mirrored_moves_keep_a_normal_law_of_any_mean_and_deviation(n_moves):
     tail = kac.splitting(Tail(mean=3, sd=0.2), 4, n_particles=20_000, n_moves=n_moves, seed=1)
     assert_probability_is(tail, stats.norm.sf(4), 0.04)
-    across = (tail.samples[:, ::2] - tail.samples[:, 1::2]) / math.sqrt(2)
+    across = (tail.draws[:, ::2] - tail.draws[:, 1::2]) / math.sqrt(2)
     assert across.std() == pytest.approx(0.2, rel=0.02)
 
 
@@ -88,27 +88,27 @@ def test_a_common_event_takes_one_level():
     assert list(common.levels) == [-0.5]
     assert_probability_is(common, stats.norm.sf(-0.5), 0.02)
     certain = kac.splitting(Tail(), -100, n_particles=4096, seed=1)
-    assert certain.interval == pytest.approx((1, 1))
+    assert (certain.low, certain.high) == pytest.approx((1, 1))
 
 
 def test_threads_change_nothing():
     one, two = (kac.splitting(Tail(), 3, n_particles=5000, seed=1, n_threads=k) for k in (1, 2))
-    assert np.array_equal(one.samples, two.samples)
-    assert one.interval == two.interval
+    assert np.array_equal(one.draws, two.draws)
+    assert (one.low, one.high) == (two.low, two.high)
 
 
 def test_an_event_out_of_reach_gets_an_upper_bound():
     with pytest.warns(kac.CollapseWarning, match="No particle reached the threshold"):
         none = kac.splitting(Tail(cap=3), 4, n_particles=2000, seed=1)
-    assert (none.probability, none.interval[0], len(none.samples)) == (0, 0, 0)
-    assert stats.norm.sf(3) < none.interval[1] < stats.norm.sf(2)
+    assert (none.probability, none.low, len(none.draws)) == (0, 0, 0)
+    assert stats.norm.sf(3) < none.high < stats.norm.sf(2)
 
 
 def test_a_plateau_that_a_handful_cross_gives_no_confident_number():
     with pytest.warns(kac.CollapseWarning, match="handful"):
         few = kac.splitting(Tail(grain=3), 3, n_particles=4000, seed=1)
     assert few.log_probability_se == math.inf
-    assert few.interval[0] == 0
+    assert few.low == 0
     assert np.isinf(few.mean_se).all()
 
 
@@ -171,8 +171,8 @@ def test_the_tails_of_each_kind_of_law(part, sign, threshold, exact):
     for other in means.keys() - {part}:
         assert_within_error(tail.mean[other], tail.mean_se[other], means[other], 0.5)
     assert tail.names[4:7] == ["mixed", "pair[0]", "pair[1]"]
-    assert np.any(tail.samples[:, 4] == 0) == (part != 4)
-    assert np.all(tail.samples[:, 7:].sum(axis=1) == 20)
+    assert np.any(tail.draws[:, 4] == 0) == (part != 4)
+    assert np.all(tail.draws[:, 7:].sum(axis=1) == 20)
 
 
 def test_uncompiled_code_and_whole_number_samples():
@@ -185,8 +185,8 @@ def test_uncompiled_code_and_whole_number_samples():
 
     both = kac.splitting(Heads(), 2, n_particles=160, n_moves=1, seed=1, backend="python")
     assert_probability_is(both, 0.25, 0.3)
-    assert both.samples.dtype == np.int64
-    assert np.all(both.samples == 1)
+    assert both.draws.dtype == np.int64
+    assert np.all(both.draws == 1)
 
 
 @settings(derandomize=True, max_examples=50)

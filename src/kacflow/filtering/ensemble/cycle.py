@@ -25,7 +25,7 @@ _ROUNDING = 1e-9  # a relative difference from an exactly known observation
 class Scheme(NamedTuple):
     """How the members are updated."""
 
-    method: str
+    variant: str
     n_members: int
     inflation: float
     is_capped: bool  # inflation leaves no variable wider than it was before the update
@@ -194,7 +194,7 @@ class Cycle:
         scheme = self.scheme
         if self._local is not None:
             moved = self._local.transform(predicted.deviations, innovation.table)
-        elif scheme.method == "perturbed":
+        elif scheme.variant == "perturbed":
             moved = analysis.perturb(predicted.deviations, innovation, self._rng)
         else:
             moved = analysis.transform(predicted.deviations, innovation)

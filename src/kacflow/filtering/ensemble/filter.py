@@ -25,7 +25,7 @@ from kacflow.filtering.problem import Problem, Timing, pose
 from kacflow.filtering.shapes import Shapes, match_observations, probe_problem
 from kacflow.laws.streams import Seed, child_seed, seed_sequence
 
-# For each method: the default number of members, and c in the default inflation 1 + c / N.
+# For each variant: the default number of members, and c in the default inflation 1 + c / N.
 _DEFAULTS = {"perturbed": (200, 3.0), "etkf": (100, 1.0), "letkf": (20, 1.0)}
 
 _BYTES_A_RUN = 10_000  # of its result, however small
@@ -36,7 +36,7 @@ def ensemble_filter(
     data: Any,
     *,
     n_members: int | None = None,
-    method: str | None = None,
+    variant: str | None = None,
     inflation: float | None = None,
     localization: float | None = None,
     rotate: bool = True,
@@ -64,7 +64,7 @@ def ensemble_filter(
         One row for each observation. NaN is missing, in a whole row or in part of one.
     n_members : int, optional
         By default 200 for "perturbed", 100 for "etkf" and 20 for "letkf".
-    method : "perturbed", "etkf" or "letkf", optional
+    variant : "perturbed", "etkf" or "letkf", optional
         Perturbed observations, the ensemble transform, or its local version. By default "letkf"
         if there is a localization, here or in the model's `geometry`, and otherwise "etkf".
     inflation : float, optional
@@ -102,10 +102,10 @@ def ensemble_filter(
     n_threads = n_threads if backend == "compiled" else 1
     problem, shapes, sizes = _pose(model, data, timing)
     geometry = functools.cache(lambda: geometry_of(model, shapes.state.size, sum(sizes)))
-    is_local = method == "letkf" or (method is None and defines(model, "geometry"))
+    is_local = variant == "letkf" or (variant is None and defines(model, "geometry"))
     if is_local and localization is None:
         localization = geometry().localization
-    scheme = _choose_scheme(method, n_members, inflation, localization, rotate)
+    scheme = _choose_scheme(variant, n_members, inflation, localization, rotate)
     neighbours = None
     if scheme.localization is not None:
         neighbours = find_neighbours(geometry(), scheme.localization)
@@ -166,28 +166,28 @@ def _is_number(value: Any) -> bool:
 
 
 def _choose_scheme(
-    method: str | None, n_members: Any, inflation: Any, localization: Any, rotate: bool
+    variant: str | None, n_members: Any, inflation: Any, localization: Any, rotate: bool
 ) -> Scheme:
-    if method is None:
-        method = "etkf" if localization is None else "letkf"
-    if method not in tuple(_DEFAULTS):
-        raise InputError(f"method must be one of {', '.join(_DEFAULTS)}, not {method!r}.")
-    if method != "letkf" and localization is not None:
-        raise InputError(f'Only the method "letkf" takes a localization, and {method!r} does not.')
-    if method == "letkf" and not (_is_number(localization) and localization > 0):
+    if variant is None:
+        variant = "etkf" if localization is None else "letkf"
+    if variant not in tuple(_DEFAULTS):
+        raise InputError(f"variant must be one of {', '.join(_DEFAULTS)}, not {variant!r}.")
+    if variant != "letkf" and localization is not None:
+        raise InputError(f'Only the variant "letkf" takes a localization, not {variant!r}.')
+    if variant == "letkf" and not (_is_number(localization) and localization > 0):
         raise InputError(
-            'The method "letkf" needs a localization: a positive distance, about as far as '
+            'The variant "letkf" needs a localization: a positive distance, about as far as '
             f"variables are correlated. It is {localization!r}."
         )
     if inflation is not None and not (_is_number(inflation) and 1 <= inflation < math.inf):
         raise InputError(f"inflation must be a factor of at least 1, not {inflation!r}.")
-    default, excess = _DEFAULTS[method]
+    default, excess = _DEFAULTS[variant]
     n = default if n_members is None else check_count("n_members", n_members, least=2)
     return Scheme(
-        method,
+        variant,
         n,
         1 + excess / n if inflation is None else float(inflation),
         inflation is None,
         None if localization is None else float(localization),
-        bool(rotate) and method != "perturbed",
+        bool(rotate) and variant != "perturbed",
     )

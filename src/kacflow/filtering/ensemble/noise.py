@@ -140,6 +140,6 @@ def _check_links(geometry: Geometry, first: np.ndarray, second: np.ndarray) -> N
     apart = geometry.observations[first] != geometry.observations[second]
     if len(found := np.nonzero(apart)[0]):
         raise ModelError(
-            f'The method "letkf" needs independent noise at different positions, but observations '
-            f'{first[found[0]]} and {second[found[0]]} are correlated. Use method="etkf".'
+            f'The variant "letkf" needs independent noise at different positions, but observations '
+            f'{first[found[0]]} and {second[found[0]]} are correlated. Use variant="etkf".'
         )

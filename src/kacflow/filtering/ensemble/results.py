@@ -139,7 +139,7 @@ def summarise(cycle: Cycle, n_runs: int, sequel: Sequel) -> EnsembleResult:
         log_likelihood_se=math.nan,
         log_likelihood_terms=cycle.terms,
         derived=Estimates(**derived, **labels) if derived else None,
-        variant=scheme.method,
+        variant=scheme.variant,
         n_members=scheme.n_members,
         n_runs=n_runs,
         inflation=scheme.inflation,
@@ -186,7 +186,7 @@ def with_error_bars(results: list[EnsembleResult], angles: tuple[int, ...]) -> E
 
 
 def _warn_of_divergence(result: EnsembleResult, rows: np.ndarray) -> None:
-    narrower = "a shorter localization" if result.variant == "letkf" else 'method="letkf"'
+    narrower = "a shorter localization" if result.variant == "letkf" else 'variant="letkf"'
     message = (
         f"The ensemble of {result.n_members:,} members diverged: at "
         f"{result.problem.series.describe_rows(rows, most=3)}, the observations lie far outside "

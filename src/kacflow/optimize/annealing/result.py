@@ -22,7 +22,7 @@ STOPS = {
 class Trace(NamedTuple):
     """A run at some of its steps, from step 0.
 
-    The arrays are `step`, `temperature`, `energy`, `best_energy` and `acceptance_rate`, which is of
+    The arrays are `step`, `temperature`, `energy`, `best_energy` and `acceptance`, which is of
     the steps since the last row.
     """
 
@@ -30,7 +30,7 @@ class Trace(NamedTuple):
     temperature: np.ndarray
     energy: np.ndarray
     best_energy: np.ndarray
-    acceptance_rate: np.ndarray
+    acceptance: np.ndarray
 
     @classmethod
     def of(cls, records: np.ndarray) -> "Trace":

@@ -217,10 +217,10 @@ def streaming_quantiles(
     *,
     method: str | None = None,
     confidence: float = 0.95,
-    n_threads: int | None = None,
     n_draws: int | None = None,
     args: Sequence[Any] = (),
     seed: Seed = None,
+    n_threads: int | None = None,
     backend: str = "compiled",
 ) -> QuantileResult:
     """Quantiles with confidence intervals, in one pass and a few megabytes.

@@ -28,7 +28,7 @@ class RootResult:
 
     Attributes
     ----------
-    estimate, estimate_se : float or ndarray
+    estimate, se : float or ndarray
         The best guess and its standard error, which is infinite if the steps have not settled.
     low, high : float or ndarray
         The confidence interval of each coordinate.
@@ -44,7 +44,7 @@ class RootResult:
 
     method: str
     estimate: Any
-    estimate_se: Any
+    se: Any
     low: Any
     high: Any
     confidence: float | None
@@ -64,7 +64,7 @@ class RootResult:
         """One row for each coordinate."""
         import pandas as pd
 
-        names = "estimate", "estimate_se", "low", "high", "average", "last"
+        names = "estimate", "se", "low", "high", "average", "last"
         return pd.DataFrame({n: np.ravel(getattr(self, n)) for n in names}, index=self.names)
 
     def plot(self) -> "Figure":

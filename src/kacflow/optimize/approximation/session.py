@@ -32,7 +32,7 @@ class RobbinsMonro:
     ...     dose = search.ask()
     ...     search.tell(rng.logistic(14, 1.5) < dose)
     >>> found = search.result()
-    >>> abs(found.estimate - 14) < 5 * found.estimate_se < 3
+    >>> abs(found.estimate - 14) < 5 * found.se < 3
     True
     """
 
@@ -117,7 +117,7 @@ class RobbinsMonro:
         return RootResult(
             method=problem.method,
             estimate=problem.shaped(found.root),
-            estimate_se=problem.shaped(found.se),
+            se=problem.shaped(found.se),
             low=problem.shaped(found.low),
             high=problem.shaped(found.high),
             confidence=problem.confidence,

@@ -25,7 +25,7 @@ def convergence_study(
     data: Any,
     *,
     sizes: Sequence[int] = (100, 400, 1600, 6400),
-    n_replicates: int = 200,
+    n_runs: int = 200,
     quantity: str | None = None,
     measure: str = "corrected",
     exact_mean: Any = None,
@@ -51,7 +51,7 @@ def convergence_study(
         For a Feynman-Kac model the number of steps; for a state-space model the observations.
     sizes : sequence of int
         The numbers of particles.
-    n_replicates : int
+    n_runs : int
         Independent runs of each size.
     quantity : str, optional
         The name of a field of the state (the first, by default) or of a derived quantity.
@@ -59,7 +59,7 @@ def convergence_study(
         Whether the quantity's mean includes the step's own potential. The normaliser always does.
     exact_mean, exact_log_normalizers : number, or array by step, optional
     executor : concurrent.futures.Executor or dask.distributed.Client, optional
-        Runs the replicates, with the same bits as here.
+        Takes the runs, with the same bits as here.
     seed, resampling, ess_threshold, n_threads, backend, progress, **timing
         As for `particle_filter`.
 
@@ -74,7 +74,7 @@ def convergence_study(
     if not len(counts):
         raise InputError("sizes must hold at least one number of particles.")
     check_particles(counts[-1])
-    n_replicates, root = check_count("n_replicates", n_replicates, least=2), seed_sequence(seed)
+    n_runs, root = check_count("n_runs", n_runs, least=2), seed_sequence(seed)
     settings = Settings(
         resampling, ess_threshold, n_threads=threads_per_job(1, n_threads, executor)
     )
@@ -82,8 +82,8 @@ def convergence_study(
     own_subject = Rebuilt(lambda: subject_of(model, data, choice, settings, backend, timing))
     subject = own_subject()
     first = subject.run(counts[0], child_seed(root, 0))
-    shape = len(counts), n_replicates, len(first.mean)
-    check_memory(64 * math.prod(shape), f"Keeping {n_replicates:,} replicates")
+    shape = len(counts), n_runs, len(first.mean)
+    check_memory(64 * math.prod(shape), f"Keeping {n_runs:,} runs")
     given = {
         field: _by_step(f"exact_{field}", value, shape[2])
         for field, value in (("mean", exact_mean), ("log_normalizers", exact_log_normalizers))
@@ -92,12 +92,12 @@ def convergence_study(
     truth, reference = _reference(subject, first, given, int(counts[-1]), child_seed(root, 1))
     (means, sds, logs), reported = np.empty((3, *shape)), np.empty(shape[:2])
 
-    def replicate(j: int) -> list[Outcome]:
+    def run_once(j: int) -> list[Outcome]:
         run = own_subject().run
         return [run(n, child_seed(root, int(n), j)) for n in counts]
 
-    with progress_bar("Replicating", n_replicates, progress) as advance:
-        outcomes = run_jobs(replicate, range(n_replicates), 1, executor, advance)
+    with progress_bar("Running", n_runs, progress) as advance:
+        outcomes = run_jobs(run_once, range(n_runs), 1, executor, advance)
     for i, j in np.ndindex(shape[:2]):
         _, means[i, j], sds[i, j], logs[i, j], reported[i, j] = outcomes[j][i]
     errors = means - truth.mean, logs - truth.log_normalizers

@@ -32,7 +32,7 @@ class FlowOptions(TypedDict, total=False):
     ess_threshold: float
     target_error: float | None
     budget: float | None
-    n_replicas: int
+    n_runs: int
     n_threads: int | None
     executor: Executor
     n_islands: int | None
@@ -60,7 +60,7 @@ def feynman_kac(
     ess_threshold: float = 0.5,
     target_error: float | None = None,
     budget: float | None = None,
-    n_replicas: int = 8,
+    n_runs: int = 8,
     n_threads: int | None = None,
     executor: Executor = None,
     n_islands: int | None = None,
@@ -97,14 +97,14 @@ def feynman_kac(
         0.1 by default, or 0.005 sqrt(n) on a long run.
     budget : float, optional
         The most particle-moves that a run of automatic size may take: 4e9 by default.
-    n_replicas : int
+    n_runs : int
         For a mean-field model: how many independent populations, this one included, give the error
         bars. With 1 they are infinite, and `n_particles` must be given.
     n_threads : int, optional
         All cores by default.
     executor : dask.distributed.Client or concurrent.futures.Executor, optional
         Spread the particles over islands, which stay on a client's workers. A mean-field
-        model has no islands, and the executor runs its replicas.
+        model has no islands, and the executor takes its runs.
     n_islands : int, optional
         With an executor, by default 16: fewer for under 80,000 particles, and more to keep each
         within a million. The result depends on it, and not on the executor or its workers.
@@ -128,7 +128,7 @@ def feynman_kac(
     settings = Settings(resampling, ess_threshold, as_levels(quantiles), genealogy, n_threads)
     target = accuracy.target_error(n_steps) if target_error is None else target_error
     target = check_positive("target_error", target)
-    n_replicas = check_count("n_replicas", n_replicas, least=1 if n_particles is not None else 2)
+    n_runs = check_count("n_runs", n_runs, least=1 if n_particles is not None else 2)
     spread = Spread.of(n_islands, executor, device)
     check_settings(device, settings)
     if n_particles is not None and spread is None and device == "cpu":
@@ -145,11 +145,9 @@ def feynman_kac(
             "the past in the state."
         )
     if n_particles is None:
-        run = run_to_target(program, settings, root, n_replicas, target, budget, progress, spread)
+        run = run_to_target(program, settings, root, n_runs, target, budget, progress, spread)
     else:
-        run = run_with_errors(
-            program, settings, n_particles, root, n_replicas, progress, spread=spread
-        )
+        run = run_with_errors(program, settings, n_particles, root, n_runs, progress, spread=spread)
     flow = summarise(run, predictor)
     if len(flow.collapsed_steps) and flow.extinct_at is None:
         message = (

@@ -114,7 +114,7 @@ def run_with_errors(
     settings: Settings,
     n_particles: int,
     root: np.random.SeedSequence,
-    n_replicas: int,
+    n_runs: int,
     progress: bool | None,
     label: str = "Running",
     spread: Spread | None = None,
@@ -124,7 +124,7 @@ def run_with_errors(
     An error in the averages pushes every particle the same way, so the spread among one
     population's lineages does not show it. Populations that never meet do. They have the run's own
     size, because near an instability the error does not fall as 1 / sqrt(N).
-    An executor takes those replicas, or else the islands.
+    An executor takes those runs, or else the islands.
     """
     if spread and not program.is_mean_field:
         return _run_on_islands(program, settings, n_particles, root, progress, spread)
@@ -135,23 +135,23 @@ def run_with_errors(
         bare = dataclasses.replace(_bare(settings), n_threads=n_threads)
         shown = progress if executor is None else False
 
-        def replicate(i: int) -> tuple[np.ndarray, np.ndarray]:
-            seed, name = child_seed(root, 1, i), f"Replica {i + 1} of {n_replicas}"
+        def run_once(i: int) -> tuple[np.ndarray, np.ndarray]:
+            seed, name = child_seed(root, 1, i), f"Run {i + 1} of {n_runs}"
             trace = run_flow(own(), bare, n_particles, seed, shown, name).trace
             return trace.log_increment.cumsum(), trace.mean
 
-        others = run_jobs(replicate, range(1, n_replicas), 1, executor)
+        others = run_jobs(run_once, range(1, n_runs), 1, executor)
         logs, means = zip((run.trace.log_increment.cumsum(), run.trace.mean), *others, strict=True)
         run.trace.log_variance[:] = _spread(logs) ** 2
         run.trace.mean_se[:], run.trace.log_skew[:] = _spread(means), 0.0
     return run
 
 
-def _spread(replicas: Sequence[np.ndarray]) -> np.ndarray:
+def _spread(runs: Sequence[np.ndarray]) -> np.ndarray:
     """The error of one of them; infinite where there is no other, or where one has died out."""
-    if len(replicas) == 1:
-        return np.full(replicas[0].shape, math.inf)
-    errors = np.std(replicas, axis=0, ddof=1) * student_factor(len(replicas))
+    if len(runs) == 1:
+        return np.full(runs[0].shape, math.inf)
+    errors = np.std(runs, axis=0, ddof=1) * student_factor(len(runs))
     return np.where(np.isnan(errors), math.inf, errors)
 
 
@@ -163,14 +163,14 @@ def run_to_target(
     program: FlowProgram,
     settings: Settings,
     root: np.random.SeedSequence,
-    n_replicas: int,
+    n_runs: int,
     target: float,
     budget: float | None,
     progress: bool | None,
     spread: Spread | None = None,
 ) -> FlowRun:
     """A fresh run, of the size that pilots choose; or an extinct one, of the largest size."""
-    n_moves = (program.n_steps + 1) * (n_replicas if program.is_mean_field else 1)
+    n_moves = (program.n_steps + 1) * (n_runs if program.is_mean_field else 1)
     if program.plan.needs_path:  # reading a few of its numbers costs about as much as a move
         n_moves *= 1 + program.n_columns // 8
     most = affordable(program.kernel, n_moves, program.n_columns, budget)
@@ -180,7 +180,7 @@ def run_to_target(
         last.clear()  # frees its memory first
         pilot = _bare(settings), child_seed(root, 0, n), "Pilot run", None
         own, seed, label, where = pilot if is_pilot else (settings, root, "Running", spread)
-        last.append(run_with_errors(program, own, n, seed, n_replicas, progress, label, where))
+        last.append(run_with_errors(program, own, n, seed, n_runs, progress, label, where))
         return last[0].trial()
 
     n, enough = accuracy.choose_size(attempt, target, most)

@@ -100,9 +100,9 @@ class SelfAvoidingWalks:
         with np.errstate(over="ignore"):
             return np.exp(self.log_counts)  # type: ignore[no-any-return]
 
-    def sample(self, n_walks: int, seed: Seed = None) -> np.ndarray:
+    def sample(self, n_paths: int, seed: Seed = None) -> np.ndarray:
         """Walks of full length by walk, step and axis, from a run with `genealogy=True`."""
-        sites = self._flow.genealogy.sample(n_walks, seed)
+        sites = self._flow.genealogy.sample(n_paths, seed)
         return _coordinate(sites[..., None], np.arange(self.dimension))  # type: ignore[no-any-return]
 
     def to_pandas(self) -> "pd.DataFrame":

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 
 class Measured(NamedTuple):
-    """A figure, and its standard error from the finite number of replicates."""
+    """A figure, and its standard error from the finite number of runs."""
 
     value: Any
     se: Any
 
 
 def _mean(values: np.ndarray) -> Measured:
-    """Over the second axis, the replicates, leaving out those that died."""
+    """Over the second axis, the runs, leaving out those that died."""
     with np.errstate(invalid="ignore", divide="ignore"):
         count = np.sum(~np.isnan(values), axis=1)
         mean = np.nansum(values, axis=1) / count
@@ -37,7 +37,7 @@ def _root(moment: Measured, power: float) -> Measured:
 
 
 def _squared_deviations(values: np.ndarray) -> np.ndarray:
-    """Their mean over the replicates is the unbiased variance."""
+    """Their mean over the runs is the unbiased variance."""
     count = np.sum(~np.isnan(values), axis=1, keepdims=True)
     squares = (values - _mean(values).value[:, None]) ** 2
     return squares * count / np.where(count > 1, count - 1, math.nan)  # type: ignore[no-any-return]
@@ -54,11 +54,11 @@ class Convergence:
     ----------
     sizes : ndarray
     errors, log_normalizer_errors : ndarray
-        Estimate less reference, by size, replicate and step.
+        Estimate less reference, by size, run and step.
     spreads : ndarray
         Likewise, the quantity's standard deviation within each population.
     reported_errors : ndarray
-        By size and replicate, the run's own error bar for its last log-normaliser.
+        By size and run, the run's own error bar for its last log-normaliser.
     reference : str
         What the errors are measured from.
     """
@@ -131,7 +131,7 @@ class Convergence:
     def normal_distance(self, step: int = -1) -> np.ndarray:
         """By size, the Kolmogorov distance from the standardised errors to N(0, 1).
 
-        R replicates of a law that is exactly normal leave up to about 1.4 / sqrt(R).
+        R runs of a law that is exactly normal leave up to about 1.4 / sqrt(R).
         """
         from scipy.stats import kstest
 
@@ -202,12 +202,12 @@ class Convergence:
         )
 
     def __repr__(self) -> str:
-        _, n_replicates, n_rows = self.errors.shape
+        _, n_runs, n_rows = self.errors.shape
         figures = self.rmse, self.bias, self.variance, self.log_normalizer_rmse
         table = np.column_stack([*(f.value[:, -1] for f in figures), self.coverage.value])
         titles = "N", "rmse", "bias", "N variance", "log Z rmse", "coverage", "extinct"
         lines = [
-            f"Convergence of {self.name} at step {n_rows - 1:,}: {n_replicates:,} runs of each "
+            f"Convergence of {self.name} at step {n_rows - 1:,}: {n_runs:,} runs of each "
             f"size, against {self.reference}",
             "".join(f"{title:>12}" for title in titles),
         ]

@@ -29,7 +29,7 @@ def interacting_mcmc(
     method: str = "imcmc",
     jump: str | None = None,
     jump_probability: float | Sequence[float] | None = None,
-    n_replicas: int = 16,
+    n_runs: int = 16,
     seed: Seed = None,
     n_threads: int | None = None,
     executor: Executor = None,
@@ -39,7 +39,7 @@ def interacting_mcmc(
 
     There is one chain for each step from 0 to `n_steps`, fed by the whole past of the one below.
     Estimates are consistent, with an error of order one over root `n_sweeps`, but not unbiased.
-    Time and memory grow as `n_steps * n_sweeps * n_replicas`.
+    Time and memory grow as `n_steps * n_sweeps * n_runs`.
 
     Parameters
     ----------
@@ -54,10 +54,10 @@ def interacting_mcmc(
         accept it by the ratio of potentials.
     jump_probability : float or sequence of float
         For "nonlinear": one for all of levels 1 to `n_steps` (0.2), or one for each.
-    n_replicas : int
+    n_runs : int
         Independent copies of all the chains, whose spread gives the error bars.
     executor : concurrent.futures.Executor or dask.distributed.Client, optional
-        Runs the replicas, 16 to a job. Their histories come back here.
+        Takes the runs, 16 to a job. Their histories come back here.
 
     Examples
     --------
@@ -69,7 +69,7 @@ def interacting_mcmc(
     """
     check_flow(model)
     n_steps, n_sweeps = check_count("n_steps", n_steps, 0), check_count("n_sweeps", n_sweeps, 4)
-    n_replicas = check_count("n_replicas", n_replicas, 2, 2**16)
+    n_runs = check_count("n_runs", n_runs, 2, 2**16)
     if any_asks(model, "averages"):
         raise ModelError(
             f"{type(model).__name__} asks for `averages`, so it needs kac.feynman_kac."
@@ -82,11 +82,11 @@ def interacting_mcmc(
         raise InputError(f'method must be "imcmc", "sequential" or "nonlinear", not {method!r}.')
     elif jump is not None or jump_probability is not None:
         raise InputError('jump and jump_probability are for method="nonlinear".')
-    check_room(n_replicas, n_steps, n_sweeps, n_columns=1)
+    check_room(n_runs, n_steps, n_sweeps, n_columns=1)
     jumps = _by_level(jump_probability, n_steps)
     code = _METHODS[method] if jump is None else _JUMPS[jump]
     program = FlowProgram(model, n_steps, backend)
-    return run_to(Sampler(program, code, jumps, n_replicas, seed, n_threads), n_sweeps, executor)
+    return run_to(Sampler(program, code, jumps, n_runs, seed, n_threads), n_sweeps, executor)
 
 
 def _check_comparable(model: FeynmanKac) -> None:

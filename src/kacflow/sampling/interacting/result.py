@@ -1,4 +1,4 @@
-"""Estimates from the chains' histories, with errors from the spread among replicas."""
+"""Estimates from the chains' histories, with errors from the spread among runs."""
 
 import math
 import warnings
@@ -40,7 +40,7 @@ class InteractingChains(Estimates):
 
     model: FeynmanKac
     n_sweeps: int
-    n_replicas: int
+    n_runs: int
     predictor: Estimates
     log_normalizers: np.ndarray
     log_normalizers_se: np.ndarray
@@ -61,7 +61,7 @@ class InteractingChains(Estimates):
         return run_to(self._sampler, self.n_sweeps + check_count("n_sweeps", n_sweeps), executor)
 
     def draws(self, level: int | None = None) -> np.ndarray:
-        """A level's chain (by default the last), by replica and sweep, once all have begun.
+        """A level's chain (by default the last), by run and sweep, once all have begun.
 
         Its law tends to the predictor; for `method="sequential"`, to the corrected measure.
         """
@@ -80,8 +80,7 @@ class InteractingChains(Estimates):
     def __repr__(self) -> str:
         lines = [
             f"Interacting MCMC on {self.model!r}",
-            f"levels 0 to {len(self.mean) - 1:,}; {self.n_replicas:,} replicas of "
-            f"{self.n_sweeps:,} sweeps",
+            f"levels 0 to {len(self.mean) - 1:,}; {self.n_runs:,} runs of {self.n_sweeps:,} sweeps",
             f"log-normaliser: {describe_estimate(self.log_normalizer, self.log_normalizer_se)}",
             f"last state: {', '.join(self._summary())}",
         ]
@@ -93,10 +92,10 @@ def _accepted(history: History) -> np.ndarray:
 
 
 class _Averages(NamedTuple):
-    """Of each replica's history; NaN where it has nothing to average."""
+    """Of each run's history; NaN where it has nothing to average."""
 
     log_potential: np.ndarray  # of the mean potential
-    moments: np.ndarray  # by predictor or corrected, mean or variance, replica and column
+    moments: np.ndarray  # by predictor or corrected, mean or variance, run and column
 
 
 def _moments(states: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -121,9 +120,9 @@ def _averages(sampler: Sampler, level: int, n_sweeps: int) -> _Averages:
 
 
 def _error(now: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-    """Of the mean over replicas, the second axis.
+    """Of the mean over runs, the second axis.
 
-    Replicas share the bias that their first sweeps leave. In a long run it falls at least as fast
+    Runs share the bias that their first sweeps leave. In a long run it falls at least as fast
     as the noise, by half since `earlier`, so what is left of it is at most the drift since then.
     """
     n, drift = now.shape[1], now - earlier
@@ -133,7 +132,7 @@ def _error(now: np.ndarray, earlier: np.ndarray) -> np.ndarray:
 
 
 def _combine(now: np.ndarray, earlier: np.ndarray, sines: dict[int, int]) -> dict[str, np.ndarray]:
-    """From moments by level, mean or variance, replica and column."""
+    """From moments by level, mean or variance, run and column."""
     means, early_means, known = now[:, 0].copy(), earlier[:, 0].copy(), ~np.isnan(now[:, 0])
 
     def pooled(values: np.ndarray) -> np.ndarray:
@@ -170,7 +169,7 @@ def run_to(sampler: Sampler, n_sweeps: int, executor: Executor) -> InteractingCh
     with np.errstate(all="ignore"):
         now, earlier = by_level(n_sweeps), by_level(n_sweeps // _EARLIER)
         logs, early_logs = now.log_potential.cumsum(axis=0), earlier.log_potential.cumsum(axis=0)
-        log_normalizers = np.logaddexp.reduce(logs, axis=1) - math.log(sampler.n_replicas)
+        log_normalizers = np.logaddexp.reduce(logs, axis=1) - math.log(sampler.n_runs)
         errors = _error(*np.exp(np.array([logs, early_logs]) - log_normalizers[:, None]))
         predicted, corrected = (
             _combine(now.moments[:, i], earlier.moments[:, i], program.sine_columns) for i in (0, 1)
@@ -178,8 +177,8 @@ def run_to(sampler: Sampler, n_sweeps: int, executor: Executor) -> InteractingCh
     if (starved := np.isinf(early_logs).any(axis=1)).any():
         errors[starved] = math.inf
         warnings.warn(
-            f"Some replicas met no positive potential at level {starved.argmax()} in the first "
-            "quarter of the run, so the error bars are infinite from there. Extend the run.",
+            f"Some runs met no positive potential at level {starved.argmax()} in their "
+            "first quarter, so the error bars are infinite from there. Extend them.",
             CollapseWarning,
             stacklevel=3,
         )
@@ -195,7 +194,7 @@ def run_to(sampler: Sampler, n_sweeps: int, executor: Executor) -> InteractingCh
     return InteractingChains(
         model=program.model,
         n_sweeps=n_sweeps,
-        n_replicas=sampler.n_replicas,
+        n_runs=sampler.n_runs,
         predictor=Estimates(**estimates(predicted)),
         log_normalizers=log_normalizers,
         log_normalizers_se=errors,

@@ -34,22 +34,22 @@ def _library() -> Library:
 
 
 class History(NamedTuple):
-    """One level of some replicas, by replica and sweep."""
+    """One level of some runs, by run and sweep."""
 
     states: np.ndarray  # and by column
     log_potentials: np.ndarray
     held: np.ndarray
-    began: np.ndarray  # by replica: the first sweep with an entry
+    began: np.ndarray  # by run: the first sweep with an entry
     weighed: np.ndarray  # and the first with a positive potential
 
 
-def check_room(n_replicas: int, n_steps: int, n_sweeps: int, n_columns: int) -> None:
-    n_entries = math.ceil(n_replicas / LANES) * LANES * (n_steps + 1) * n_sweeps
+def check_room(n_runs: int, n_steps: int, n_sweeps: int, n_columns: int) -> None:
+    n_entries = math.ceil(n_runs / LANES) * LANES * (n_steps + 1) * n_sweeps
     check_memory(8.0 * n_entries * (n_columns + 3), f"{n_sweeps:,} sweeps of {n_steps:,} steps")
 
 
 class Team:
-    """A vector of replicas, which one thread advances."""
+    """A vector of runs, which one thread advances."""
 
     def __init__(self, program: FlowProgram, method: int, jumps: np.ndarray, seed: Seed) -> None:
         self.program, n_levels = program, program.n_steps + 1
@@ -133,9 +133,9 @@ class Team:
             codes, lambda lane: ladder.tile[lane::STRIDE].copy(), step, np.zeros(0)
         )
 
-    def history(self, level: int, n_replicas: int, n_sweeps: int) -> History:
-        ladder, part = self.ladder, (level, slice(n_replicas), slice(n_sweeps))
-        began, weighed = ladder.began[level : level + 2, :n_replicas]
+    def history(self, level: int, n_runs: int, n_sweeps: int) -> History:
+        ladder, part = self.ladder, (level, slice(n_runs), slice(n_sweeps))
+        began, weighed = ladder.began[level : level + 2, :n_runs]
         return History(
             ladder.states[part], ladder.log_potentials[part], ladder.held[part], began, weighed
         )
@@ -149,25 +149,25 @@ class Sampler:
         program: FlowProgram,
         method: int,
         jumps: np.ndarray,
-        n_replicas: int,
+        n_runs: int,
         seed: Seed,
         n_threads: int | None,
     ) -> None:
-        self.program, self.method, self.n_replicas = program, method, n_replicas
-        root, n_teams = seed_sequence(seed), math.ceil(n_replicas / LANES)
+        self.program, self.method, self.n_runs = program, method, n_runs
+        root, n_teams = seed_sequence(seed), math.ceil(n_runs / LANES)
         self._teams = [Team(program, method, jumps, child_seed(root, i)) for i in range(n_teams)]
         self._n_threads = thread_count(n_threads) if program.kernel.escaped is None else 1
         self._lock = threading.Lock()
 
     def reach(self, n_sweeps: int, executor: Executor = None) -> None:
-        check_room(self.n_replicas, self.program.n_steps, n_sweeps, self.program.n_columns)
+        check_room(self.n_runs, self.program.n_steps, n_sweeps, self.program.n_columns)
         with self._lock:
             reach = functools.partial(Team.reach, n_sweeps=n_sweeps)
             self._teams = run_jobs(reach, self._teams, self._n_threads, executor)
 
     def history(self, level: int, n_sweeps: int) -> History:
         parts = [
-            team.history(level, self.n_replicas - i * LANES, n_sweeps)
+            team.history(level, self.n_runs - i * LANES, n_sweeps)
             for i, team in enumerate(self._teams)
         ]
         return History(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,6 +1,6 @@
 """The compiled sweeps. They are the same for every model, and call its flow kernel by address.
 
-Each lane is an independent replica of the whole ladder of chains. A level's history has an entry
+Each lane is an independent run of the whole ladder of chains. A level's history has an entry
 for each sweep: a state, its log-potential, and the log of the sum of the potentials so far.
 """
 

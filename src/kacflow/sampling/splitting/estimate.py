@@ -21,7 +21,7 @@ from kacflow.sampling.splitting.result import PathSplitting, Splitting
 from kacflow.sampling.splitting.vectors import VectorSplitter
 
 _MOST_MOVES = 1_000_000
-_BYTES_A_PARTICLE = 220  # at least, with the scores and the samples of the result
+_BYTES_A_PARTICLE = 220  # at least, with the scores and the draws of the result
 
 
 @overload
@@ -95,12 +95,12 @@ def splitting(  # type: ignore[misc]
         warnings.warn(_collapse_message(levels, reached), CollapseWarning, stacklevel=2)
     if not reached:
         levels.append(Level(threshold, -math.inf, math.inf))
-    samples, mean, mean_se = splitter.shown()
+    draws, mean, mean_se = splitter.shown()
     if not reached:
-        samples, mean = samples[:0], mean * math.nan
+        draws, mean = draws[:0], mean * math.nan
     if math.isinf(levels[-1].error):
         mean_se = np.full_like(mean_se, math.inf)
-    found = (n, *np.array(levels).T, form.labels("x"), _typed(form, samples))
+    found = (n, *np.array(levels).T, form.labels("x"), _typed(form, draws))
     moments = (_shaped(form, mean), _shaped(form, mean_se))
     if isinstance(splitter, VectorSplitter):
         return Splitting(*found, *moments)
@@ -115,7 +115,7 @@ def splitting(  # type: ignore[misc]
     return PathSplitting(
         *found,
         *moments,
-        durations[: len(samples)],
+        durations[: len(draws)],
         mean_duration if reached else math.nan,
         error if math.isfinite(levels[-1].error) else math.inf,
         replay,

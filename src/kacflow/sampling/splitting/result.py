@@ -25,17 +25,17 @@ def _bounds(log_probability: np.ndarray, error: np.ndarray) -> tuple[np.ndarray,
 
 @dataclass(frozen=True, repr=False)
 class Splitting:
-    """The probability of a rare event, and samples of it.
+    """The probability of a rare event, and draws given it.
 
     Attributes
     ----------
-    levels, log_probabilities, log_probability_ses : ndarray
+    levels, log_probabilities, log_probabilities_se : ndarray
         The rising scores, ending at the threshold, with the estimate for reaching each.
-    samples : ndarray
+    draws : ndarray
         Equally weighted draws given the event, one row each; for paths, the state on entering B.
         They share ancestors, so they count for fewer independent ones. Empty if none got there.
     names : list of str
-        One for each number of a sample.
+        One for each number of a draw.
     mean, mean_se : float or ndarray
         The mean given the event, and its standard error.
     """
@@ -43,9 +43,9 @@ class Splitting:
     n_particles: int
     levels: np.ndarray
     log_probabilities: np.ndarray
-    log_probability_ses: np.ndarray
+    log_probabilities_se: np.ndarray
     names: list[str]
-    samples: np.ndarray
+    draws: np.ndarray
     mean: np.ndarray
     mean_se: np.ndarray
 
@@ -57,31 +57,34 @@ class Splitting:
     @property
     def log_probability_se(self) -> float:
         """Also the relative error of the probability, when it is small."""
-        return float(self.log_probability_ses[-1])
+        return float(self.log_probabilities_se[-1])
 
     @property
     def probability(self) -> float:
         return math.exp(self.log_probability)
 
     @property
-    def interval(self) -> tuple[float, float]:
-        """A 95% confidence interval. It starts at 0 when the error bar is infinite."""
-        low, high = _bounds(self.log_probabilities, self.log_probability_ses)
-        return float(low[-1]), float(high[-1])
+    def low(self) -> float:
+        """The lower end of a 95% confidence interval: 0 when the error bar is infinite."""
+        return float(_bounds(self.log_probabilities, self.log_probabilities_se)[0][-1])
+
+    @property
+    def high(self) -> float:
+        """Its upper end."""
+        return float(_bounds(self.log_probabilities, self.log_probabilities_se)[1][-1])
 
     def to_pandas(self) -> "pd.DataFrame":
         """The tail of the score: the probability of reaching each level, with its interval."""
         import pandas as pd
 
-        low, high = _bounds(self.log_probabilities, self.log_probability_ses)
+        low, high = _bounds(self.log_probabilities, self.log_probabilities_se)
         columns = {"probability": np.exp(self.log_probabilities), "low": low, "high": high}
         return pd.DataFrame(columns, index=pd.Index(self.levels, name="level"))
 
     def __repr__(self) -> str:
-        low, high = self.interval
         return (
-            f"{type(self).__name__}(probability={self.probability:.3g}, 95% from {low:.3g} to "
-            f"{high:.3g}; {self.n_particles:,} particles, {len(self.levels):,} levels)"
+            f"{type(self).__name__}(probability={self.probability:.3g}, 95% from {self.low:.3g} "
+            f"to {self.high:.3g}; {self.n_particles:,} particles, {len(self.levels):,} levels)"
         )
 
 
@@ -92,7 +95,7 @@ class PathSplitting(Splitting):
     Attributes
     ----------
     durations : ndarray
-        The number of steps that each sample took to reach B.
+        The number of steps that each draw took to reach B.
     mean_duration, mean_duration_se : float
     """
 
@@ -102,8 +105,8 @@ class PathSplitting(Splitting):
     _replay: Callable[[np.ndarray], list[np.ndarray]]
 
     def paths(self, n_paths: int = 100) -> list[np.ndarray]:
-        """Whole paths from the start to B, one row a step, for evenly spaced rows of `samples`."""
-        if not len(self.samples):
+        """Whole paths from the start to B, one row a step, for evenly spaced rows of `draws`."""
+        if not len(self.draws):
             raise InputError("No path reached B, so there is none to show.")
         n_paths = check_count("n_paths", n_paths, most=self.n_particles)
         return self._replay((2 * np.arange(n_paths) + 1) * self.n_particles // (2 * n_paths))
