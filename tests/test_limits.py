@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import kacflow as kac
+from kacflow import arguments
 from kacflow.compiler import cache
-from kacflow.engine import driver
 
 HUGE = 2 * 10**9
 Y = [1.0, -0.5, 2.0]
@@ -72,7 +72,7 @@ class Bowl(kac.Landscape):
 
 @pytest.fixture
 def small_machine(monkeypatch):
-    monkeypatch.setattr(driver, "memory_size", lambda: 8e9)
+    monkeypatch.setattr(arguments, "memory_size", lambda: 8e9)
 
 
 REQUESTS = {
@@ -123,7 +123,7 @@ def test_paths_are_refused_when_they_are_asked_for(small_machine):
 @pytest.mark.parametrize(("limit", "is_binding"), [("1000000\n", True), ("max\n", False)])
 def test_a_containers_limit_counts(tmp_path, monkeypatch, limit, is_binding):
     (file := tmp_path / "memory.max").write_text(limit)
-    monkeypatch.setattr(driver, "_CONTAINER_LIMITS", [tmp_path / "absent", file])
-    size = driver.memory_size.__wrapped__()
+    monkeypatch.setattr(arguments, "_CONTAINER_LIMITS", [tmp_path / "absent", file])
+    size = arguments.memory_size.__wrapped__()
     assert (size == 1e6) == is_binding
     assert np.isfinite(size)

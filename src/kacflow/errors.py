@@ -1,6 +1,8 @@
 """The errors and warnings that kacflow raises."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from contextvars import ContextVar
 
 
@@ -40,11 +42,19 @@ class DivergenceWarning(UserWarning):
     """An ensemble lost track of the observations, so its estimates cannot be trusted."""
 
 
-# Set for the many inner runs of a fit, whose results the user never sees.
-MUTED: ContextVar[bool] = ContextVar("muted", default=False)
+_MUTED: ContextVar[bool] = ContextVar("muted", default=False)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Silence `warn` for the inner runs of a fit. Unlike `catch_warnings`, it is thread-safe."""
+    token = _MUTED.set(True)
+    try:
+        yield
+    finally:
+        _MUTED.reset(token)
 
 
 def warn(message: str, category: type[Warning], stacklevel: int) -> None:
-    """Unlike `warnings.catch_warnings`, `MUTED` is safe among threads."""
-    if not MUTED.get():
+    if not _MUTED.get():
         warnings.warn(message, category, stacklevel=stacklevel + 1)

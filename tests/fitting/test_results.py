@@ -123,7 +123,7 @@ def test_mixing_a_long_series_takes_no_more_memory_than_is_checked_for(estimate,
 
 
 def test_a_forecast_counts_the_memory_of_its_draws(estimate, monkeypatch):
-    monkeypatch.setattr("kacflow.engine.driver.memory_size", lambda: 1e8)
+    monkeypatch.setattr("kacflow.arguments.memory_size", lambda: 1e8)
     assert len(estimate.forecast(10_000, plug_in=True).mean) == 10_000
     with pytest.raises(kac.InputError, match="10,000 rows would need"):
         estimate.forecast(10_000)

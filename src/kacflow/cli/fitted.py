@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import kacflow as kac
+from kacflow.arguments import check_count
 from kacflow.cli.jobs import Job
 from kacflow.cli.loading import parse_settings
 from kacflow.cli.options import Running, Uncertain
 from kacflow.cli.reports import NOT_CONVERGED, Report
 from kacflow.engine.devices import check_settings, uses_gpu
-from kacflow.engine.driver import Settings, check_count
+from kacflow.engine.driver import Settings
 from kacflow.errors import ConvergenceWarning
 from kacflow.filtering.estimates import as_levels
 from kacflow.filtering.kalman.filter import require_exact_filter

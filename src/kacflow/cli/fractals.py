@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from kacflow.arguments import check_count
 from kacflow.cli.fractal_command import Drawing
 from kacflow.cli.options import Outputs, given
 from kacflow.cli.reports import Report, check_outputs, publish
-from kacflow.engine.driver import check_count
 from kacflow.errors import InputError
 from kacflow.fractals.attractor import box_dimension
 from kacflow.fractals.drawing import PICTURES, draw_fractal

@@ -10,8 +10,8 @@ import dataclasses
 import enum
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -82,6 +82,18 @@ class NeedsWiderForm(Exception):
 
     def __init__(self, leaves: list[int]) -> None:
         self.leaves = leaves
+
+
+Built = TypeVar("Built")
+
+
+def widening(build: Callable[[Form], Built], state: Form) -> Built:
+    """Build again with floats for as long as needed, as for an integer start with a float move."""
+    while True:
+        try:
+            return build(state)
+        except NeedsWiderForm as request:
+            state = state.widened(request.leaves)
 
 
 _NUMBERS = {"f": float, "i": int, "u": int, "b": bool}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,17 +20,16 @@ TOLERANCE = 1.25  # by which a run may miss its target and stand; rejecting many
 _MARGIN = 1.5  # on the variance, which a pilot knows only roughly
 
 
+def has_collapsed(ess: Any, lineages: Any) -> Any:
+    """Whether the weight lies on a handful of particles, or of their ancestors."""
+    return (ess < LEAST_ESS) | (lineages < LEAST_LINEAGES)
+
+
 def collapsed_rows(trace: Trace, weighed: np.ndarray) -> np.ndarray:
-    """The rows whose weight fell onto a handful of particles, or of their ancestors."""
-    few_lineages = trace.lineages[: len(weighed)] < LEAST_LINEAGES
-    few_lineages[1:] &= ~few_lineages[:-1].copy()  # only the row at which they became few
-    return np.flatnonzero(weighed & (trace.ess[: len(weighed)] < LEAST_ESS) | few_lineages)
-
-
-def has_collapsed(trace: Trace, weighed: bool) -> bool:
-    """The same test for a stream's one row, which NumPy's overhead would slow."""
-    few_lineages = min(trace.lineages.tolist()) < LEAST_LINEAGES
-    return few_lineages or (weighed and min(trace.ess.tolist()) < LEAST_ESS)
+    """Only rows that weigh count for their ESS, and few lineages only where they became few."""
+    ess, lineages = trace.ess[: len(weighed)], trace.lineages[: len(weighed)].copy()
+    lineages[1:][lineages[:-1] < LEAST_LINEAGES] = math.inf
+    return np.flatnonzero(has_collapsed(np.where(weighed, ess, math.inf), lineages))
 
 
 def standard_error(trace: Trace) -> float:

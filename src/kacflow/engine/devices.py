@@ -6,8 +6,9 @@ from typing import Any
 from kacflow.compiler.cuda.device import check_device, open_device
 from kacflow.compiler.cuda.kernels import Module, compile_kernels
 from kacflow.compiler.cuda.primitives import HEAP_BYTES
+from kacflow.compiler.memory import Record
 from kacflow.engine.driver import Engine, Settings
-from kacflow.engine.kernels import Kernel
+from kacflow.engine.kernels import Kernel, compiled_kernel, python_kernel
 from kacflow.engine.population import SCHEMES, STRATIFIED
 from kacflow.errors import InputError
 
@@ -32,6 +33,14 @@ def check_settings(device: str, settings: Settings) -> None:
         raise lacking(f'resampling="{settings.resampling}"')
     if check_device(device) and len(settings.levels):
         raise lacking("quantiles")
+
+
+def make_kernel(
+    function: Callable[..., int], inputs: Record, n_columns: int, backend: str, on_gpu: bool = False
+) -> Kernel:
+    if backend == "python":
+        return python_kernel(function, inputs, n_columns)
+    return device_kernel(function) if on_gpu else compiled_kernel(function)
 
 
 def device_kernel(function: Callable[..., int]) -> Kernel:

@@ -1,17 +1,15 @@
 """The engine as Python sees it: allocate a population, run rows, and read the particles."""
 
-import contextlib
 import functools
 import math
-import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_choice, check_count, check_memory, check_share
 from kacflow.compiler.memory import Record
 from kacflow.compiler.native import Library, compile_functions
 from kacflow.compiler.primitives import LANES
@@ -29,50 +27,19 @@ from kacflow.engine.population import (
     Trace,
     sums_size,
 )
-from kacflow.errors import InputError
 from kacflow.laws.streams import BLOCK_WORDS, Seed, seeded_words
 
-MOST_PARTICLES = 2**31 - 2**10
 _WORDS_BY_BLOCK = "block_start", "block_kept", "block_draws", "first_edge"
 SLICE_SECONDS = 0.05  # between returns to Python, for Ctrl-C and progress
 _MOVES_A_THREAD = 900  # in each row
 _FIRST_TASKS = 10
 _WORTH_THREADS = 200_000  # particle-moves, which pay for starting a thread
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 @functools.cache
 def _loop() -> Library:
     notice = "kacflow: compiling the engine; this happens once after installing."
     return compile_functions(loop.lead, loop.assist, loop.prepare, notice=notice)
-
-
-def check_count(name: str, value: Any, least: int = 1, most: int = MOST_PARTICLES) -> int:
-    """A whole number, which may be written as 1e4."""
-    is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
-    if not (is_number and least <= value <= most and value == int(value)):
-        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)
-
-
-@functools.cache
-def memory_size() -> float:
-    """The machine's, or its container's if that is less: the system kills what goes beyond."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-            size = min(size, int(Path(path).read_text()))
-    return size
-
-
-def check_memory(n_bytes: float, what: str) -> None:
-    if n_bytes > memory_size():
-        raise InputError(
-            f"{what} would need {n_bytes / 1e9:,.1f} GB, "
-            f"and this machine has {memory_size() / 1e9:,.1f} GB."
-        )
 
 
 def bytes_per_particle(n_columns: int) -> int:
@@ -97,11 +64,8 @@ class Settings:
     n_threads: int | None = None
 
     def __post_init__(self) -> None:
-        if self.resampling not in SCHEMES:
-            names = ", ".join(SCHEMES)
-            raise InputError(f"resampling must be one of {names}, not {self.resampling!r}.")
-        if not (isinstance(self.ess_threshold, int | float) and 0 <= self.ess_threshold <= 1):
-            raise InputError(f"ess_threshold must be from 0 to 1, not {self.ess_threshold!r}.")
+        check_choice("resampling", self.resampling, SCHEMES)
+        check_share("ess_threshold", self.ess_threshold)
         thread_count(self.n_threads)
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_choice
 from kacflow.compiler.memory import Floats, Record, Words, local_floats, local_words, offset
 from kacflow.compiler.native import compile_functions
 from kacflow.compiler.primitives import LANES, apart, attempt, each_lane, where
 from kacflow.engine.population import BLOCK, FAULT, FAULT_STEP, STRIDE
-from kacflow.errors import InputError
 from kacflow.laws.generator import Generator
 from kacflow.laws.streams import BLOCK_WORDS, STREAM_WORDS, close_lane, open_lane
 
@@ -91,8 +91,7 @@ class Kernel(NamedTuple):
 
 
 def check_backend(backend: str) -> None:
-    if backend not in BACKENDS:
-        raise InputError(f'backend must be "compiled" or "python", not {backend!r}.')
+    check_choice("backend", backend, BACKENDS)
 
 
 def compiled_kernel(function: Callable[..., int], **options: Any) -> Kernel:

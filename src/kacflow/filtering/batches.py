@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from kacflow.arguments import check_count
 from kacflow.compiler.cuda.device import open_device
 from kacflow.compiler.cuda.primitives import MOST_MEMBERS
 from kacflow.engine.cuda.driver import device_bytes, run_together
 from kacflow.engine.devices import check_settings
-from kacflow.engine.driver import Engine, Settings, check_count
+from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.population import EXTINCT, FAULTY
 from kacflow.engine.progress import progress_bar
 from kacflow.filtering.estimates import as_levels

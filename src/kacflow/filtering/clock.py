@@ -1,11 +1,10 @@
 """Time: dates as numbers, gaps cut into substeps, and covariates at each step's start."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kacflow.engine.driver import check_memory
+from kacflow.arguments import check_memory, check_positive
 from kacflow.errors import InputError
 from kacflow.filtering.series import Series, format_label, is_pandas
 
@@ -92,9 +91,7 @@ def _months(stamps: np.ndarray) -> Any:
 
 
 def check_dt(dt: Any) -> float | None:
-    if dt is not None and not (isinstance(dt, int | float | np.number) and 0 < dt < math.inf):
-        raise InputError(f"dt must be a positive number, not {dt!r}.")
-    return None if dt is None else float(dt)
+    return None if dt is None else check_positive("dt", dt)
 
 
 def check_order(stamps: np.ndarray, series: Series, what: str = "The times") -> None:
@@ -145,6 +142,16 @@ class Schedule(NamedTuple):
     covariates: np.ndarray  # at each row
     move_covariates: np.ndarray  # at the start of each substep, row after row
     start_covariates: np.ndarray  # at `starts[0]`
+
+    @property
+    def n_particle_moves(self) -> int:
+        """What one particle costs over all the rows. A row with no move counts as one."""
+        return int(np.maximum(self.n_moves, 1).sum())
+
+    @property
+    def has_substeps(self) -> bool:
+        """Between any two rows. Together they have no density."""
+        return bool(self.n_moves[1:].max(initial=0) > 1)
 
     def take(self, rows: slice, first: int | None = None) -> "Schedule":
         """`first` is the number of moves before these rows, if it is known."""

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kacflow.engine.driver import check_count, check_memory
+from kacflow.arguments import check_count, check_memory
 from kacflow.errors import InputError
 from kacflow.filtering.clock import Clock, Covariates, as_stamps, check_order, make_schedule
 from kacflow.filtering.model import Model

@@ -8,8 +8,8 @@ import numpy as np
 from kacflow.compiler.forms import Form
 from kacflow.compiler.primitives import require
 from kacflow.compiler.structure import generic, map_parts
-from kacflow.errors import InputError, ModelError
-from kacflow.filtering.model import Model, defines
+from kacflow.errors import InputError
+from kacflow.filtering.model import Model, require_methods
 from kacflow.laws.law import to_vector
 
 
@@ -19,9 +19,7 @@ class Formulation(Model):
     required: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, *positional: Any, **values: Any) -> None:
-        for name in self.required:
-            if not defines(self, name):
-                raise ModelError(f"{type(self).__name__} needs a method `{name}`.")
+        require_methods(self, *self.required)
         super().__init__(*positional, **values)
 
 

@@ -167,7 +167,8 @@ class Live:
                     else extinction(place, engine.n_particles)
                 )
             weighed = series is None or not np.isnan(y).all()
-            collapses = has_collapsed(trace, weighed)
+            ess = min(trace.ess.tolist()) if weighed else math.inf
+            collapses = has_collapsed(ess, min(trace.lineages.tolist()))
             if collapses and not tally.collapsed:
                 warn_of_collapse(self._place(series, stamp), engine.n_particles)
             total = tally.log_likelihood + sum(trace.log_increment.tolist())

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
+from kacflow.arguments import check_instance
 from kacflow.compiler.blame import quote_line
 from kacflow.compiler.fingerprint import Fingerprint
 from kacflow.compiler.forms import Form
 from kacflow.compiler.structure import asked_for
 from kacflow.engine.parameters import Parameterised
-from kacflow.errors import InputError, ModelError
+from kacflow.errors import ModelError
 
 
 class Given(NamedTuple):
@@ -115,6 +116,12 @@ def defines(model: Parameterised, name: str) -> bool:
     return inspect.isfunction(getattr(type(model), name, None))
 
 
+def require_methods(model: Parameterised, *names: str) -> None:
+    for name in names:
+        if not defines(model, name):
+            raise ModelError(f"{type(model).__name__} needs a method `{name}`.")
+
+
 def asks(model: Model, name: str, argument: str) -> bool:
     """Whether the model has this method, and it asks for this argument."""
     if not defines(model, name):
@@ -163,17 +170,12 @@ def counter_columns(model: Model, labels: Sequence[str]) -> list[int]:
 
 
 def check_model(model: Any, needs_observation: bool = True) -> None:
-    if isinstance(model, type) and issubclass(model, Model):
-        raise InputError(f"Pass a model and not its class: {model.__name__}(...).")
-    if not isinstance(model, Model):
-        raise InputError(f"The model must be a kac.Model, not {type(model).__name__}.")
-    owner = type(model).__name__
-    for name in "initial", "transition":
-        if not defines(model, name):
-            raise ModelError(f"{owner} needs a method `{name}`.")
+    check_instance("model", model, Model)
+    require_methods(model, "initial", "transition")
     if needs_observation and not (
         defines(model, "observation") or defines(model, "log_observation")
     ):
+        owner = type(model).__name__
         raise ModelError(f"{owner} needs a method `observation` or `log_observation`.")
     check_methods(model)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from kacflow.arguments import check_choice
 from kacflow.compiler.forms import Form
 from kacflow.errors import InputError
 from kacflow.filtering.clock import (
@@ -177,8 +178,7 @@ def _covariates(
     if not asks_for_covariates(model):
         raise InputError(f"Covariates were given, but no method of {owner} asks for `u`.")
     interpolation = timing.get("interpolation", "previous")
-    if interpolation not in INTERPOLATIONS:
-        raise InputError(f'interpolation must be "previous" or "linear", not {interpolation!r}.')
+    check_choice("interpolation", interpolation, INTERPOLATIONS)
     series = as_covariates(data)
     times = row_times
     if own_times is not None:

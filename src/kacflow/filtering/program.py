@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from kacflow.arguments import check_share
 from kacflow.compiler.blame import describe_exception
-from kacflow.compiler.forms import Form, NeedsWiderForm, form_of, parameter_slots
+from kacflow.compiler.forms import Form, form_of, parameter_slots, widening
 from kacflow.compiler.structure import unpack
-from kacflow.engine.devices import device_kernel, engine_for, fault_advice, uses_gpu
+from kacflow.engine.devices import engine_for, fault_advice, make_kernel, uses_gpu
 from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.islands.run import Archipelago
 from kacflow.engine.kernels import (
     Kernel,
     check_backend,
-    compiled_kernel,
     fault_codes,
-    python_kernel,
 )
 from kacflow.engine.population import FAULT, FAULTY, MAY_SELECT, WEIGHS, Trace
 from kacflow.engine.progress import progress_bar
@@ -49,8 +48,7 @@ _METHODS = {
 
 
 def filtering_task(model: Model, guided: bool, jitter: float, sums: bool = False) -> Task:
-    if not (isinstance(jitter, int | float) and 0 <= jitter <= 1):
-        raise InputError(f"jitter must be from 0 to 1, not {jitter!r}.")
+    check_share("jitter", jitter)
     return Task(
         guided=guided and (defines(model, "proposal") or defines(model, "initial_proposal")),
         looks_ahead=guided and defines(model, "log_lookahead"),
@@ -80,13 +78,12 @@ class Program:
         data = Form(float, (n_observed,) if n_observed > 1 else ())
         key = type(self), shapes, covariates, n_observed, task, backend, device
         memo = self.memo = memo_of(form_of(model)) if memo is None else memo
-        found: tuple[Plan, Kernel] | None = memo.get(key)
-        while found is None:
-            plan = _plan(model, shapes, Forms(shapes.state, covariates, data), task)
-            try:
-                found = plan, self._make_kernel(plan)
-            except NeedsWiderForm as request:  # an integer start with a float transition
-                shapes = shapes._replace(state=shapes.state.widened(request.leaves))
+
+        def build(state: Form) -> tuple[Plan, Kernel]:
+            plan = _plan(model, shapes._replace(state=state), Forms(state, covariates, data), task)
+            return plan, self._make_kernel(plan)
+
+        found: tuple[Plan, Kernel] = memo.get(key) or widening(build, shapes.state)
         self.plan, self.kernel = found
         if self.kernel.reusable:
             memo[key] = found
@@ -94,9 +91,7 @@ class Program:
 
     def _make_kernel(self, plan: Plan) -> Kernel:
         function = kernel.build_kernel(plan)
-        if self.backend == "python":
-            return python_kernel(function, self.inputs, plan.layout.n_columns)
-        return device_kernel(function) if self.on_gpu else compiled_kernel(function)
+        return make_kernel(function, self.inputs, plan.layout.n_columns, self.backend, self.on_gpu)
 
     @property
     def sine_columns(self) -> dict[int, int]:
@@ -133,7 +128,7 @@ class Program:
         self.inputs.population = engine.population
         requests = self.requests(observations, engine.population.n_steps == 0)
         trace = engine.new_trace(len(requests))
-        engine.load(self.inputs, requests, trace, int(np.maximum(schedule.n_moves, 1).sum()))
+        engine.load(self.inputs, requests, trace, schedule.n_particle_moves)
         return trace
 
     def run(

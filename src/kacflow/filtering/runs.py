@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_count, memory_size
 from kacflow.engine import accuracy
 from kacflow.engine.accuracy import LEAST_ESS, Trial
-from kacflow.engine.driver import Engine, Settings, bytes_per_particle, check_count, memory_size
+from kacflow.engine.driver import Engine, Settings, bytes_per_particle
 from kacflow.engine.islands.run import Archipelago, Spread
 from kacflow.engine.kernels import Kernel
 from kacflow.engine.population import EXTINCT, FINISHED, WEIGHS, Trace
@@ -117,7 +118,7 @@ def pilot_size(
     """The size that should reach the target error, and the largest that the budget allows."""
     bare = dataclasses.replace(settings, levels=(), keeps_history=False)
     target = accuracy.target_error(len(problem.series.values))
-    n_moves = int(np.maximum(problem.schedule.n_moves, 1).sum())
+    n_moves = problem.schedule.n_particle_moves
     most = affordable(program.kernel, n_moves, program.layout.n_columns, budget)
     last: list[Run] = []
 

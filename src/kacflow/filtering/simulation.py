@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from kacflow.arguments import check_count, check_memory
 from kacflow.compiler.forms import Form
-from kacflow.engine.driver import Settings, check_count, check_memory
+from kacflow.engine.driver import Settings
 from kacflow.errors import InputError, ModelError
 from kacflow.filtering.estimates import to_frame
 from kacflow.filtering.kalman.model import pin_diffuse_start

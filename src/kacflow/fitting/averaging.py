@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.threads import in_threads, thread_count
-from kacflow.engine.driver import check_memory
-from kacflow.errors import MUTED, ExtinctionError, KacflowError, ModelError
+from kacflow.errors import ExtinctionError, KacflowError, ModelError, muted
 from kacflow.filtering.estimates import Estimates, as_levels
 from kacflow.filtering.forecasting import Ahead
 from kacflow.filtering.kalman.filter import KalmanResult
@@ -182,8 +182,8 @@ def averaged(
     own, errors = _options_of_parts(centre, options, len(draws)), []
     is_random = centre.method != "kalman" or hasattr(centre, "make_paths")
 
+    @muted()
     def run(number: int) -> Any:
-        token = MUTED.set(True)
         try:
             seed = {"seed": child_seed(root, 2**32, number)} if is_random else {}
             levels_too = {"quantiles": _levels(number) * bool(levels)}
@@ -191,8 +191,6 @@ def averaged(
         except (ExtinctionError, ModelError, ValueError) as error:
             errors.append(error)
             return None
-        finally:
-            MUTED.reset(token)
 
     n_threads = 1 if options.get("backend") == "python" else thread_count(options.get("n_threads"))
     results = dict(enumerate(in_threads(run, range(len(draws)), n_threads)))

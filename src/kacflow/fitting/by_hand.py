@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from kacflow.arguments import check_count, check_memory, is_number
 from kacflow.compiler.threads import thread_count
-from kacflow.engine.driver import check_count, check_memory
 from kacflow.engine.executors import Executor, run_jobs, threads_per_job
 from kacflow.errors import InputError, ModelError
 from kacflow.filtering.model import Model
@@ -74,7 +74,7 @@ def iterated_filtering(
         set_up(model, data, timing, Choices(fixed, free, start), "particle", backend)
         for start in starts
     ]
-    if not (setups and isinstance(cooling, int | float) and 0 < cooling <= 1):
+    if not (setups and is_number(cooling) and 0 < cooling <= 1):
         raise InputError("There must be a start, and cooling must be above 0 and at most 1.")
     setup, unknowns = on_device(setups[0], device, executor), setups[0].unknowns
     if not can_wander(setup, unknowns.start()):

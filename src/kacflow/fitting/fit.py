@@ -9,12 +9,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from kacflow.arguments import check_count, check_positive
 from kacflow.compiler.cuda.device import check_device
 from kacflow.engine.devices import lacking
-from kacflow.engine.driver import check_count, check_particles
+from kacflow.engine.driver import check_particles
 from kacflow.engine.executors import Executor, check_executor
 from kacflow.engine.parameters import Prior
-from kacflow.errors import MUTED, AccuracyError, ConvergenceWarning, InputError, KacflowError, warn
+from kacflow.errors import AccuracyError, ConvergenceWarning, InputError, KacflowError, muted, warn
 from kacflow.filtering.checkpoint import Path
 from kacflow.filtering.identity import describe_parameters
 from kacflow.filtering.model import Model
@@ -124,8 +125,7 @@ def fit(
     options = _checked_options(method, n_starts, n_draws, n_chains, profile)
     if priors and method not in BAYESIAN:
         raise InputError(f"priors need a Bayesian method: {', '.join(BAYESIAN)}.")
-    if not (isinstance(seconds, int | float) and seconds > 0):
-        raise InputError(f"seconds must be a positive number, not {seconds!r}.")
+    seconds = check_positive("seconds", seconds, finite=False)
     check_executor(executor)
     if checkpoint is not None:
         check_writable(checkpoint)
@@ -252,9 +252,9 @@ def _assemble(scorer: Likelihood, method: str, outcome: Outcome, ending: str) ->
     )
 
 
+@muted()
 def _evaluated(result: Fit, scorer: Likelihood, seed: Seed) -> Fit:
     """With the log-likelihood at the estimate. A failure there must not lose the fit."""
-    token = MUTED.set(True)
     try:
         value, error = _log_likelihood(result, scorer, seed)
         return dataclasses.replace(result, log_likelihood=value, log_likelihood_se=error)
@@ -264,8 +264,6 @@ def _evaluated(result: Fit, scorer: Likelihood, seed: Seed) -> Fit:
         notes = notes if result.outcome.obstacle else [f"The fit is in doubt: {obstacle}.", *notes]
         outcome = dataclasses.replace(result.outcome, obstacle=obstacle)
         return dataclasses.replace(result, outcome=outcome, notes=notes)
-    finally:
-        MUTED.reset(token)
 
 
 def _log_likelihood(result: Fit, scorer: Likelihood, seed: Seed) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from kacflow.arguments import is_number
 from kacflow.compiler.forms import Form
 from kacflow.errors import InputError
 from kacflow.filtering.checkpoint import Path
@@ -161,7 +162,7 @@ class Fit:
             raise InputError("A profile needs the peak that the method ml finds.")
         if name not in self.names:
             raise InputError(f"{name!r} was not fitted. These were: {', '.join(self.names)}.")
-        if not (isinstance(confidence, float) and 0.5 <= confidence < 1):
+        if not (is_number(confidence) and 0.5 <= confidence < 1):
             raise InputError(f"confidence must be at least 0.5 and below 1, not {confidence!r}.")
         likelihood = Likelihood(self._with_data(), Watch(), n_threads=n_threads)
         rng = np.random.default_rng(seed_sequence(seed))

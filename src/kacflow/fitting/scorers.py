@@ -10,7 +10,7 @@ from kacflow.compiler.blame import describe_exception
 from kacflow.compiler.forms import parameter_slots
 from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.population import FAULTY, FINISHED, Trace
-from kacflow.errors import MUTED, ExtinctionError, KacflowError, ModelError
+from kacflow.errors import ExtinctionError, KacflowError, ModelError, muted
 from kacflow.filtering.ensemble.filter import ensemble_filter
 from kacflow.filtering.kalman.filter import require_exact_filter
 from kacflow.filtering.kalman.passes import log_likelihood_terms
@@ -151,8 +151,8 @@ def rewind(engine: Engine, seed: int) -> None:
 
 class Ensemble(Scorer):
     def _fill(self, terms: np.ndarray, model: Model, seed: int, size: int, n_threads: int) -> None:
-        setup, token = self.setup, MUTED.set(True)
-        try:
+        setup = self.setup
+        with muted():
             run = ensemble_filter(
                 model,
                 setup.data,
@@ -163,8 +163,6 @@ class Ensemble(Scorer):
                 progress=False,
                 **setup.timing,
             )
-        finally:
-            MUTED.reset(token)
         np.fmax(run.log_likelihood_terms[: len(terms)], -math.inf, out=terms)
 
 

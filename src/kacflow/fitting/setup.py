@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_choice
 from kacflow.compiler.cuda.device import check_device
 from kacflow.engine.devices import lacking
 from kacflow.engine.executors import Executor
@@ -47,7 +48,7 @@ class Setup(NamedTuple):
     @property
     def n_moves(self) -> int:
         """Of one particle, through the whole series."""
-        return int(np.maximum(self.problem.schedule.n_moves, 1).sum())
+        return self.problem.schedule.n_particle_moves
 
 
 def class_of(model: Any) -> type[Model]:
@@ -135,8 +136,7 @@ def _check_fittable(model: Model, name: str) -> None:
 
 
 def check_likelihood(likelihood: str) -> None:
-    if likelihood not in LIKELIHOODS:
-        raise InputError(f"likelihood must be one of {', '.join(LIKELIHOODS)}, not {likelihood!r}.")
+    check_choice("likelihood", likelihood, LIKELIHOODS)
 
 
 def choose_likelihood(model: Model, likelihood: str) -> str:

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.memory import Record
 from kacflow.engine.accuracy import LEAST_LINEAGES, standard_error
-from kacflow.engine.driver import Engine, Settings, check_memory
+from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.kernels import python_kernel
 from kacflow.engine.population import BLOCK, MAY_SELECT, STRIDE, WEIGHS, Trace, padded
 from kacflow.fitting.chains import posterior_summary

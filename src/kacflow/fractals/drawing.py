@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kacflow.arguments import check_choice, check_count, check_memory, memory_size
 from kacflow.compiler.memory import address_of
 from kacflow.compiler.primitives import LANES
 from kacflow.compiler.threads import check_cancelled, in_threads, thread_count
-from kacflow.engine.driver import check_count, check_memory, memory_size
 from kacflow.engine.progress import progress_bar
 from kacflow.errors import InputError
 from kacflow.fractals.attractor import outline, typical_points
@@ -144,8 +144,7 @@ def draw_fractal(
     """
     if not isinstance(system, AffineSystem):
         raise InputError(f'Pass a system, such as kac.fractal("fern"), and not {system!r}.')
-    if color not in ("density", "map"):
-        raise InputError(f'color must be "density" or "map", not {color!r}.')
+    check_choice("color", color, ("density", "map"))
     sizes, antialias = sizes_of(size), check_count("antialias", antialias, 1, 8)
     n_layers = min(system.n_maps, len(LAYER_COLORS)) if color == "map" else 1
     if n_points is not None:

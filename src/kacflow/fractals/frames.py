@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kacflow.engine.driver import check_count
+from kacflow.arguments import check_count
 from kacflow.errors import InputError
 from kacflow.fractals.system import AffineSystem, finite_numbers
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_count, check_memory
 from kacflow.compiler.memory import address_of
-from kacflow.engine.driver import check_count, check_memory
 from kacflow.errors import InputError
 from kacflow.fractals.kernels import orbits
 from kacflow.laws.streams import Seed, seed_sequence

@@ -93,11 +93,17 @@ class Law:
         raise NotImplementedError
 
     def width(self) -> int:
-        """How many numbers a draw holds."""
+        """How many numbers a draw holds.
+
+        :meta private:
+        """
         return 1
 
     def columns(self) -> list[Any]:
-        """For each number of a draw, the law that tells whether it is a count or an angle."""
+        """For each number of a draw, the law that tells whether it is a count or an angle.
+
+        :meta private:
+        """
         return [self] * int(width(self))
 
 

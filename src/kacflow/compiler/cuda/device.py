@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
+from kacflow.arguments import check_choice
 from kacflow.compiler.cuda.kernels import Module
-from kacflow.errors import InputError
 
 DEVICES = ("cpu", "cuda")
 _ALIGNMENT = 256
@@ -39,8 +39,7 @@ _stand_ins: list[Device] = []
 
 def check_device(device: str) -> bool:
     """Whether this asks for the GPU."""
-    if not (isinstance(device, str) and device in DEVICES):
-        raise InputError(f'device must be "cpu" or "cuda", not {device!r}.')
+    check_choice("device", device, DEVICES)
     return device == "cuda"
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from kacflow.arguments import check_count
 from kacflow.compiler.cuda.device import Device, Memory, open_device
 from kacflow.compiler.cuda.kernels import Module, compile_kernels
 from kacflow.compiler.cuda.mirror import Mirror, point_at
@@ -20,7 +21,7 @@ from kacflow.engine import lineages
 from kacflow.engine.cuda import conclusion, selection
 from kacflow.engine.cuda.population import SUMMARY_SIZE, Member, moment_row
 from kacflow.engine.devices import check_settings
-from kacflow.engine.driver import SLICE_SECONDS, Engine, Settings, Snapshot, check_count
+from kacflow.engine.driver import SLICE_SECONDS, Engine, Settings, Snapshot
 from kacflow.engine.kernels import Kernel
 from kacflow.engine.population import BLOCK, GENERATIONS, RUNNING, SCHEMES, STRIDE, Trace
 from kacflow.errors import InputError

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import LARGEST_COUNT, check_count, check_memory
 from kacflow.compiler.threads import thread_count
-from kacflow.engine.driver import MOST_PARTICLES, Settings, Snapshot, check_count, check_memory
+from kacflow.engine.driver import Settings, Snapshot
 from kacflow.engine.executors import Executor, check_executor, is_client, threads_per_job
 from kacflow.engine.islands.hosts import KeptHere, KeptOnWorkers
 from kacflow.engine.islands.pooling import Pool, Tables
@@ -53,9 +54,9 @@ class Spread(NamedTuple):
         n = check_count("n_particles", n_particles, most=_MOST_ISLANDS * 10**8)
         usual = max(min(n // _SMALLEST_USUAL, _USUAL_COUNT), -(-n // _LARGEST_USUAL))
         count = self.n_islands or min(usual, _MOST_ISLANDS)
-        if not 1 <= n / count <= MOST_PARTICLES:
+        if not 1 <= n / count <= LARGEST_COUNT:
             raise InputError(
-                f"n_islands must leave each from 1 to {MOST_PARTICLES:,} of the {n:,} particles, "
+                f"n_islands must leave each from 1 to {LARGEST_COUNT:,} of the {n:,} particles, "
                 f"and is {count:,}."
             )
         return n // count + (np.arange(count) < n % count)

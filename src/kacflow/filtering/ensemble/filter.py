@@ -6,9 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-import numpy as np
-
-from kacflow.engine.driver import check_count, check_memory
+from kacflow.arguments import check_choice, check_count, check_memory, is_number
 from kacflow.engine.executors import Executor, Rebuilt, run_jobs, threads_per_job
 from kacflow.engine.progress import progress_bar
 from kacflow.errors import InputError, ModelError
@@ -161,25 +159,20 @@ def _pose(model: Model, data: Any, timing: Timing) -> tuple[Problem, Shapes, lis
     return problem._replace(series=match_observations(model, shapes, problem.series)), shapes, sizes
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.number) and not isinstance(value, bool)
-
-
 def _choose_scheme(
     variant: str | None, n_members: Any, inflation: Any, localization: Any, rotate: bool
 ) -> Scheme:
     if variant is None:
         variant = "etkf" if localization is None else "letkf"
-    if variant not in tuple(_DEFAULTS):
-        raise InputError(f"variant must be one of {', '.join(_DEFAULTS)}, not {variant!r}.")
+    check_choice("variant", variant, _DEFAULTS)
     if variant != "letkf" and localization is not None:
         raise InputError(f'Only the variant "letkf" takes a localization, not {variant!r}.')
-    if variant == "letkf" and not (_is_number(localization) and localization > 0):
+    if variant == "letkf" and not (is_number(localization) and localization > 0):
         raise InputError(
             'The variant "letkf" needs a localization: a positive distance, about as far as '
             f"variables are correlated. It is {localization!r}."
         )
-    if inflation is not None and not (_is_number(inflation) and 1 <= inflation < math.inf):
+    if inflation is not None and not (is_number(inflation) and 1 <= inflation < math.inf):
         raise InputError(f"inflation must be a factor of at least 1, not {inflation!r}.")
     default, excess = _DEFAULTS[variant]
     n = default if n_members is None else check_count("n_members", n_members, least=2)

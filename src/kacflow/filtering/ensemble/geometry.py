@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kacflow.engine.driver import check_memory
+from kacflow.arguments import check_memory
 from kacflow.errors import InputError, ModelError
 
 _PAIRS_AT_ONCE = 2**20

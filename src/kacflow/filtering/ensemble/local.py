@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.memory import (
     Floats,
     Record,
@@ -29,7 +30,6 @@ from kacflow.compiler.memory import (
 )
 from kacflow.compiler.native import Library, compile_functions
 from kacflow.compiler.primitives import LANES, Real, multiply_add, sqrt, where
-from kacflow.engine.driver import check_memory
 from kacflow.filtering.ensemble.geometry import Neighbours
 from kacflow.filtering.ensemble.workers import Workers
 

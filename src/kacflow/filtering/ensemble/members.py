@@ -6,12 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.forms import Form
 from kacflow.compiler.memory import Floats, Record, Words, aligned, as_array, local_floats, offset
 from kacflow.compiler.native import compile_functions
 from kacflow.compiler.primitives import LANES, attempt, require
 from kacflow.compiler.structure import call_by_name, read_parameters
-from kacflow.engine.driver import Engine, check_memory
+from kacflow.engine.driver import Engine
 from kacflow.engine.kernels import Kernel
 from kacflow.engine.population import BLOCK, FAULT, FAULT_STEP, STRIDE, Population
 from kacflow.filtering import actions, kernel

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.memory import address_of
-from kacflow.engine.driver import check_memory
 from kacflow.errors import ModelError
 from kacflow.filtering.kalman.covariance_form import Gaussian, score
 from kacflow.filtering.kalman.model import LinearGaussian

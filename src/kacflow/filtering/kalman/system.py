@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.factoring import semidefinite_factor
 from kacflow.compiler.forms import Form
 from kacflow.compiler.memory import Floats, Record, Words, address_of, as_array, offset
 from kacflow.compiler.native import compile_functions
 from kacflow.compiler.structure import unpack
-from kacflow.engine.driver import check_memory
 from kacflow.errors import ModelError
 from kacflow.filtering.clock import Schedule
 from kacflow.filtering.kalman.model import (

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from kacflow.engine.driver import check_count, check_particles
+from kacflow.arguments import check_count
+from kacflow.engine.driver import check_particles
 from kacflow.errors import CollapseWarning, ModelError
 from kacflow.filtering.estimates import observed_names, to_frame
 from kacflow.filtering.model import asks

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from kacflow.engine.driver import Settings, check_count, check_particles
+from kacflow.arguments import check_count
+from kacflow.engine.driver import Settings, check_particles
 from kacflow.engine.executors import Executor, Rebuilt, run_jobs, threads_per_job
 from kacflow.filtering.estimates import to_frame
 from kacflow.filtering.model import Model
@@ -111,7 +112,7 @@ def smooth_sums(
         warn_of_collapse(problem.series.describe_rows(collapsed), int(n))
     if form.is_number:
         running, error = running[:, 0], error[0]
-    mixes = program.shapes.has_density and problem.schedule.n_moves[1:].max(initial=0) <= 1
+    mixes = program.shapes.has_density and not problem.schedule.has_substeps
     method = "backward" if mixes else "genealogy"
     return Sums(
         tuple(form.labels("sum")), running[-1], error, running, method, int(n), problem.series

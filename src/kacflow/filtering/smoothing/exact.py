@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kacflow.engine.driver import check_count, check_memory
+from kacflow.arguments import check_count, check_memory
 from kacflow.filtering.kalman.filter import kalman_filter, state_estimates
 from kacflow.filtering.kalman.smoother import sample_paths, smooth_moments
 from kacflow.filtering.kalman.system import System

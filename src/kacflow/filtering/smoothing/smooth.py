@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from kacflow.arguments import check_choice, check_count, check_memory
 from kacflow.compiler.threads import in_threads, thread_count
-from kacflow.engine.driver import Settings, check_count, check_memory, check_particles
+from kacflow.engine.driver import Settings, check_particles
 from kacflow.errors import CollapseWarning, InputError, ModelError, warn
 from kacflow.filtering.estimates import as_levels
 from kacflow.filtering.kalman.model import has_exact_filter
@@ -80,8 +81,7 @@ def smooth(
     >>> run.method
     'backward'
     """
-    if method not in METHODS:
-        raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
+    check_choice("method", method, METHODS)
     if lag is not None and method not in ("auto", "fixed-lag"):
         raise InputError(f"lag has no meaning for the method {method!r}.")
     if n_paths is not None and (lag is not None or method == "fixed-lag"):
@@ -164,7 +164,7 @@ class _Job(NamedTuple):
 def obstacle_to_backward(problem: Problem, program: Program) -> str:
     if not program.shapes.has_density:
         return "`transition` returns a value and not a law, so it has no density"
-    if problem.schedule.n_moves[1:].max(initial=0) > 1:
+    if problem.schedule.has_substeps:
         return "several substeps lie between two rows, and together they have no density"
     if program.plan.counters or program.task.jitters:
         return "counters and jitter change the state outside `transition`"

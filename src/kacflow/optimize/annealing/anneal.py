@@ -3,13 +3,12 @@
 import math
 import time
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_count, check_finite, check_memory, check_positive
 from kacflow.compiler.threads import thread_count
-from kacflow.engine.driver import check_count, check_memory
 from kacflow.engine.executors import Executor, check_executor, threads_per_job
 from kacflow.errors import InputError
 from kacflow.laws.streams import Seed, child_seed, seed_sequence
@@ -28,7 +27,6 @@ from kacflow.optimize.annealing.schedules import (
     as_schedule,
 )
 from kacflow.optimize.annealing.walker import Budget, Outcome, Walker, calibrate
-from kacflow.sampling.flows.particles import check_positive
 
 MOST_RESTARTS = 1_000_000
 _BYTES_A_RECORD = 40
@@ -36,12 +34,10 @@ _STEPS_A_NUMBER, _LEAST_STEPS, _LEVELS = 2000, 100_000, 100
 
 
 def checked_budget(n_steps: Any, seconds: Any, target: Any) -> Budget:
-    if target is not None and not (isinstance(target, Real) and math.isfinite(target)):
-        raise InputError(f"target must be a finite number, not {target!r}.")
     return Budget(
         None if n_steps is None else check_count("n_steps", n_steps, most=MOST_STEPS),
         None if seconds is None else check_positive("seconds", seconds),
-        -math.inf if target is None else float(target),
+        -math.inf if target is None else check_finite("target", target),
     )
 
 
@@ -159,8 +155,7 @@ class _Restart(NamedTuple):
 def _count_levels(n_levels: Any, schedule: Schedule | None, start: Any, first: Any) -> int:
     if start is not None:
         raise InputError("A population is drawn from `initial`, so it takes no start.")
-    if first != math.inf:
-        check_positive("initial_temperature", first)
+    check_positive("initial_temperature", first, finite=False)
     usual = len(schedule.values) if isinstance(schedule, Listed) else _LEVELS
     return check_count("n_levels", usual if n_levels is None else n_levels, most=10**6)
 

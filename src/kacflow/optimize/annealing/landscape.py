@@ -2,9 +2,10 @@
 
 from typing import Any, ClassVar
 
+from kacflow.arguments import check_instance
 from kacflow.engine.parameters import Parameterised
-from kacflow.errors import InputError, ModelError
-from kacflow.filtering.model import Method, check_methods, defines
+from kacflow.errors import ModelError
+from kacflow.filtering.model import Method, check_methods, defines, require_methods
 
 INCREMENTAL = "move", "energy_change", "apply"
 
@@ -66,17 +67,12 @@ class Landscape(Parameterised):
 
 
 def check_landscape(landscape: Any) -> None:
-    if isinstance(landscape, type) and issubclass(landscape, Landscape):
-        raise InputError(f"Pass a landscape and not its class: {landscape.__name__}(...).")
-    if not isinstance(landscape, Landscape):
-        raise InputError(f"The problem must be a kac.Landscape, not {type(landscape).__name__}.")
+    check_instance("landscape", landscape, Landscape)
     owner = type(landscape).__name__
     is_incremental = any(defines(landscape, name) for name in INCREMENTAL)
     if defines(landscape, "proposal") == is_incremental:
         raise ModelError(
             f"{owner} needs either a method `proposal`, or `move`, `energy_change` and `apply`."
         )
-    for name in "initial", "energy", *INCREMENTAL * is_incremental:
-        if not defines(landscape, name):
-            raise ModelError(f"{owner} needs a method `{name}`.")
+    require_methods(landscape, "initial", "energy", *INCREMENTAL * is_incremental)
     check_methods(landscape)

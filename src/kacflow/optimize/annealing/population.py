@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.memory import Floats, Record, Words, offset
 from kacflow.engine import accuracy
-from kacflow.engine.driver import Engine, Settings, check_memory
+from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.kernels import Kernel, python_kernel
 from kacflow.engine.population import BLOCK, EXTINCT, FAULTY, MAY_SELECT, STRIDE, WEIGHS
 from kacflow.errors import ExtinctionError

@@ -8,7 +8,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kacflow.compiler.blame import describe_exception
-from kacflow.compiler.forms import Form, NeedsWiderForm, form_of, numbers_in, parameter_slots
+from kacflow.compiler.forms import (
+    Form,
+    form_of,
+    numbers_in,
+    parameter_slots,
+    widening,
+)
 from kacflow.compiler.memory import address_of
 from kacflow.compiler.native import Library, compile_functions
 from kacflow.compiler.structure import call_by_name, pack, unpack
@@ -42,16 +48,17 @@ class Program:
         self.parameters = parameter_slots(landscape)
         first = self.plan = Plan(form_of(landscape), retried(landscape, self._probe))  # type: ignore[arg-type]
         self.library: Library | None = None
-        memo = memo_of(first.landscape)
-        if backend == "compiled" and (first, build) in memo:
-            self.plan, self.library = memo[first, build]
-        while backend == "compiled" and self.library is None:
-            try:
-                self.library = compile_functions(build(self.plan))
-            except NeedsWiderForm as request:  # an integer start with a float proposal
-                self.plan = self.plan._replace(state=self.plan.state.widened(request.leaves))
-        if self.library is not None and self.library.reusable:
-            memo[first, build] = self.plan, self.library
+
+        def compiled(state: Form) -> tuple[Plan, Library]:
+            plan = first._replace(state=state)
+            return plan, compile_functions(build(plan))
+
+        if backend == "compiled":
+            memo = memo_of(first.landscape)
+            found = memo.get((first, build)) or widening(compiled, first.state)
+            self.plan, self.library = found
+            if found[1].reusable:
+                memo[first, build] = found
         self.size, self._in_python = self.plan.state.size, kernel.build_walk(self.plan)
 
     @property

@@ -8,9 +8,8 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from kacflow.engine.driver import check_count
+from kacflow.arguments import check_count, check_positive
 from kacflow.errors import InputError
-from kacflow.sampling.flows.particles import check_positive
 
 MOST_STEPS = 2**53
 _QUENCH = 0.99  # of a calibrated run, after which it only descends

@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from kacflow.engine.driver import check_memory
+from kacflow.arguments import check_choice, check_memory, check_share
 from kacflow.errors import InputError
 from kacflow.optimize.approximation.schedules import PowerLaw, Schedule
 
@@ -54,12 +53,6 @@ class Problem:
         return values.reshape(self.shape).copy() if self.shape else values.item()
 
 
-def check_confidence(confidence: Any) -> float:
-    if not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
-        raise InputError(f"confidence must be between 0 and 1, not {confidence!r}.")
-    return float(confidence)
-
-
 def as_numbers(name: str, value: Any) -> np.ndarray:
     try:
         return np.asarray(value).astype(float, casting="same_kind", copy=False)
@@ -99,8 +92,7 @@ def pose(
     widths: Schedule | None,
     confidence: float | None,
 ) -> Problem:
-    if method not in METHODS:
-        raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
+    check_choice("method", method, METHODS)
     shape = as_numbers("start", start).shape
     if not len(x := _vector("start", start, shape)):
         raise InputError("start is empty.")
@@ -124,7 +116,7 @@ def pose(
         bool(maximize),
         schedule,
         widths or PowerLaw(power=1 / 6),
-        None if confidence is None else check_confidence(confidence),
+        None if confidence is None else check_share("confidence", confidence, ends=False),
     )
     _check_combination(problem, widths is not None)
     return problem

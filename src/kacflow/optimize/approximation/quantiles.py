@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kacflow.arguments import check_choice, check_count, check_share
 from kacflow.compiler.memory import address_of
 from kacflow.compiler.threads import in_threads, thread_count
-from kacflow.engine.driver import check_count
 from kacflow.engine.kernels import check_backend
 from kacflow.errors import ConvergenceWarning, InputError
 from kacflow.laws.law import Law
 from kacflow.laws.streams import Seed
 from kacflow.optimize.approximation.functions import Function
-from kacflow.optimize.approximation.problem import MOST_STEPS, as_numbers, check_confidence
+from kacflow.optimize.approximation.problem import MOST_STEPS, as_numbers
 from kacflow.optimize.approximation.result import with_interval
 from kacflow.optimize.approximation.sketch import BLOCK, Sketch
 from kacflow.optimize.approximation.tracking import Tracker, has_density
@@ -119,10 +119,9 @@ class QuantileStream:
         if levels.ndim > 1 or not levels.size or not np.all((levels >= 0) & (levels <= 1)):
             shown = ", ".join(f"{each:g}" for each in levels.ravel()) or "none"
             raise InputError(f"A level must be from 0 to 1, as 0.9 is for 90%, not {shown}.")
-        if method not in METHODS:
-            raise InputError(f'method must be "sketch" or "robbins-monro", not {method!r}.')
+        check_choice("method", method, METHODS)
         self._is_single, self._levels = not levels.ndim, levels.flatten()
-        self._method, self._confidence = method, check_confidence(confidence)
+        self._method, self._confidence = method, check_share("confidence", confidence, ends=False)
         self._summary: Sketch | Tracker = Sketch()
         self._n_threads = thread_count(n_threads)
         # Blocks wait here until there are enough to share their sorting among threads.

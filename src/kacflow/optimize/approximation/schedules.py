@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from kacflow.arguments import check_positive, is_number
 from kacflow.errors import InputError
-from kacflow.sampling.flows.particles import check_positive
 
 Schedule = Callable[[int], float]
 
@@ -30,9 +29,9 @@ class PowerLaw:
 
     def __post_init__(self) -> None:
         check_positive("offset", self.offset)
-        if not (isinstance(self.scale, Real) and math.isfinite(self.scale) and self.scale):
+        if not (is_number(self.scale) and math.isfinite(self.scale) and self.scale):
             raise InputError(f"scale must be a number other than 0, not {self.scale!r}.")
-        if not (isinstance(self.power, Real) and 0 <= self.power <= 1):
+        if not (is_number(self.power) and 0 <= self.power <= 1):
             raise InputError(
                 f"power must be from 0 to 1, not {self.power!r}: "
                 "steps that shrink faster have a finite sum, and stop short of the root."

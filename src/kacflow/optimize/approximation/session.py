@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kacflow.engine.driver import check_count
+from kacflow.arguments import check_count
 from kacflow.errors import InputError
 from kacflow.filtering.program import show
 from kacflow.laws.streams import STREAM_WORDS, Seed, seeded_words

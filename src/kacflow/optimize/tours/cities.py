@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kacflow.engine.driver import check_count
+from kacflow.arguments import check_choice, check_count
 from kacflow.errors import InputError
 from kacflow.io.tsplib import MOST_CITIES, MOST_MATRIX_CITIES
 from kacflow.laws.streams import Seed, seed_sequence
@@ -74,8 +74,7 @@ class Cities:
         `metric` is "euclidean", "manhattan", "maximum", a TSPLIB rule such as "EUC_2D", or
         "great-circle": kilometres between rows of latitude and longitude in degrees.
         """
-        if not isinstance(metric, str) or metric not in METRICS:
-            raise InputError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}.")
+        check_choice("metric", metric, METRICS)
         points = _as_floats("points", points)
         widths = (2,) if METRICS[metric].kind == ARC else (2, 3)
         if points.ndim != 2 or points.shape[1] not in widths:

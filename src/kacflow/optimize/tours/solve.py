@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_choice, check_count, check_memory
 from kacflow.compiler.threads import thread_count
-from kacflow.engine.driver import check_count, check_memory
 from kacflow.engine.executors import Executor, check_executor, threads_per_job
 from kacflow.errors import InputError
 from kacflow.laws.streams import Seed, child_seed, seed_sequence
@@ -106,8 +106,7 @@ def tsp(
     n_starts = check_count("n_starts", n_starts, most=MOST_RESTARTS)
     check_executor(executor)
     thread_count(n_threads)
-    if not isinstance(move, str) or move not in MOVES:
-        raise InputError(f"move must be one of {', '.join(MOVES)}, not {move!r}.")
+    check_choice("move", move, MOVES)
     if n_chains is not None:
         n_chains = check_count("n_chains", n_chains, most=MOST_CHAINS)
         if move != MOVES[0]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kacflow.arguments import check_count, check_memory
 from kacflow.compiler.forms import Form
-from kacflow.engine.driver import check_count, check_memory
 from kacflow.errors import InputError
 from kacflow.filtering.smoothing.genealogy import Tree
 from kacflow.laws.streams import Seed, seed_sequence

@@ -6,14 +6,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kacflow.engine.driver import Settings, check_count, check_memory, check_particles
+from kacflow.arguments import check_choice, check_count, check_memory
+from kacflow.engine.driver import Settings, check_particles
 from kacflow.engine.executors import Executor, Rebuilt, run_jobs, threads_per_job
 from kacflow.engine.progress import progress_bar
 from kacflow.errors import AccuracyError, ExtinctionError, InputError
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Timing
 from kacflow.laws.streams import Seed, child_seed, seed_sequence
-from kacflow.sampling.flows.finite import check_measure
+from kacflow.sampling.flows.finite import MEASURES
 from kacflow.sampling.flows.replicates import Choice, Outcome, Subject, subject_of
 from kacflow.sampling.flows.study import Convergence
 
@@ -69,7 +70,7 @@ def convergence_study(
     >>> abs(study.rate().value + 0.5) < 4 * study.rate().se
     True
     """
-    check_measure(measure)
+    check_choice("measure", measure, MEASURES)
     counts = np.unique([check_count("Each size", n, least=2) for n in np.ravel(sizes).tolist()])
     if not len(counts):
         raise InputError("sizes must hold at least one number of particles.")

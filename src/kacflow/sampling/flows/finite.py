@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kacflow.engine.driver import check_count, check_memory
+from kacflow.arguments import check_choice, check_count, check_memory
 from kacflow.engine.parameters import param
 from kacflow.errors import ExtinctionError, InputError
 from kacflow.laws import Categorical
@@ -35,11 +35,6 @@ class FiniteModel(FeynmanKac):
 
     def matrix_at(self, t: int) -> np.ndarray:
         return self.matrices[min(t, len(self.matrices) - 1)]  # type: ignore[no-any-return]
-
-
-def check_measure(measure: str) -> None:
-    if measure not in MEASURES:
-        raise InputError(f'measure must be "corrected" or "predicted", not {measure!r}.')
 
 
 def _log_product(log_vector: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -138,7 +133,7 @@ class ExactFlow:
         return self._sum_local_variances(np.ones(len(self.model.start)), step, measure, resampling)
 
     def _step(self, step: int, measure: str) -> int:
-        check_measure(measure)
+        check_choice("measure", measure, MEASURES)
         count = len(self.log_increments)
         step = check_count("step", step, least=-count, most=count - 1) % count
         self._check_alive(step - (measure == "predicted"))
@@ -148,8 +143,7 @@ class ExactFlow:
         self, effect: np.ndarray, step: int, measure: str, resampling: str
     ) -> float:
         """Going back, `effect` is what a particle in each state adds to the last step's error."""
-        if resampling not in ("multinomial", "mckean"):
-            raise InputError(f'resampling must be "multinomial" or "mckean", not {resampling!r}.')
+        check_choice("resampling", resampling, ("multinomial", "mckean"))
         if measure == "corrected":
             effect = effect * np.exp(self._log_gains(step))
         total = 0.0

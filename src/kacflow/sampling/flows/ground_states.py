@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from kacflow.arguments import check_positive
 from kacflow.engine.driver import Settings
 from kacflow.engine.parameters import param
 from kacflow.errors import AccuracyError, ExtinctionError, InputError
@@ -14,7 +15,7 @@ from kacflow.filtering.results import describe_estimate
 from kacflow.laws import Normal
 from kacflow.laws.streams import child_seed, seed_sequence
 from kacflow.sampling.flows.model import FeynmanKac, as_start, check_function
-from kacflow.sampling.flows.particles import FlowOptions, check_positive, feynman_kac
+from kacflow.sampling.flows.particles import FlowOptions, feynman_kac
 from kacflow.sampling.flows.program import FlowProgram
 from kacflow.sampling.flows.result import Flow
 from kacflow.sampling.flows.runs import run_flow

@@ -4,8 +4,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_instance
 from kacflow.errors import InputError, ModelError
-from kacflow.filtering.model import Method, Model, asks, check_model, defines
+from kacflow.filtering.model import Method, Model, asks, check_model, defines, require_methods
 
 
 class Given(NamedTuple):
@@ -83,17 +84,13 @@ def any_asks(model: FeynmanKac, argument: str) -> bool:
 
 
 def check_flow(model: Any) -> None:
-    if isinstance(model, type) and issubclass(model, FeynmanKac):
-        raise InputError(f"Pass a model and not its class: {model.__name__}(...).")
-    if not isinstance(model, FeynmanKac):
-        raise InputError(f"The model must be a kac.FeynmanKac, not {type(model).__name__}.")
+    check_instance("model", model, FeynmanKac)
     check_model(model, needs_observation=False)
     owner = type(model).__name__
     if not defines(model, "averaged"):
         if any_asks(model, "averages"):
             raise ModelError(f"{owner} asks for `averages`, so it needs a method `averaged`.")
-        if not defines(model, "log_potential"):
-            raise ModelError(f"{owner} needs a method `log_potential`.")
+        require_methods(model, "log_potential")
 
 
 def check_function(name: str, value: Any) -> None:

@@ -1,14 +1,13 @@
 """The particle approximation of any Feynman-Kac flow."""
 
-import math
 import warnings
 from collections.abc import Sequence
-from numbers import Real
-from typing import Any, TypedDict
+from typing import TypedDict
 
+from kacflow.arguments import check_count, check_positive
 from kacflow.engine import accuracy
 from kacflow.engine.devices import check_settings
-from kacflow.engine.driver import Settings, check_count, check_particles
+from kacflow.engine.driver import Settings, check_particles
 from kacflow.engine.executors import Executor
 from kacflow.engine.islands.run import Spread
 from kacflow.errors import CollapseWarning, InputError
@@ -39,12 +38,6 @@ class FlowOptions(TypedDict, total=False):
     backend: str
     device: str
     progress: bool | None
-
-
-def check_positive(name: str, value: Any) -> float:
-    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise InputError(f"{name} must be a positive number, not {value!r}.")
-    return float(value)
 
 
 def feynman_kac(

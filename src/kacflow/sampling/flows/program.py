@@ -5,17 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from kacflow.compiler.forms import Form, NeedsWiderForm, form_of, numbers_in, parameter_slots
+from kacflow.arguments import check_memory
+from kacflow.compiler.forms import (
+    Form,
+    form_of,
+    numbers_in,
+    parameter_slots,
+    widening,
+)
 from kacflow.compiler.structure import call_by_name, unpack
-from kacflow.engine.devices import device_kernel, engine_for, fault_advice, uses_gpu
-from kacflow.engine.driver import Engine, Settings, check_memory
+from kacflow.engine.devices import engine_for, fault_advice, make_kernel, uses_gpu
+from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.islands.run import Archipelago
 from kacflow.engine.kernels import (
     Kernel,
     check_backend,
-    compiled_kernel,
     fault_codes,
-    python_kernel,
 )
 from kacflow.engine.population import FAULTY, MAY_SELECT, STRIDE, WEIGHS, Trace
 from kacflow.errors import ModelError
@@ -61,12 +66,7 @@ class FlowProgram:
         n_results = (n_steps + 1) * self.rows_per_step * (self.plan.columns.path + 1)
         check_memory(_BYTES_A_RESULT * n_results, f"The results of {n_steps:,} steps")
         memo, key = memo_of(self.plan.model), (self.plan, backend, device)
-        found: tuple[Plan, Kernel] | None = memo.get(key)
-        while found is None:
-            try:
-                found = self.plan, self._make_kernel()
-            except NeedsWiderForm as request:  # an integer start with a float transition
-                self.plan = self.plan._replace(state=self.plan.state.widened(request.leaves))
+        found: tuple[Plan, Kernel] = memo.get(key) or widening(self._build, self.plan.state)
         self.plan, self.kernel = found
         if self.kernel.reusable:
             memo[key] = found
@@ -81,11 +81,10 @@ class FlowProgram:
         plan = self.plan
         return plan.columns.path + plan.needs_path * (self.n_steps + 1) * plan.state.size  # type: ignore[no-any-return]
 
-    def _make_kernel(self) -> Kernel:
-        function = kernel.build_kernel(self.plan)
-        if self.backend == "python":
-            return python_kernel(function, self.inputs, self.n_columns)
-        return device_kernel(function) if self.on_gpu else compiled_kernel(function)
+    def _build(self, state: Form) -> tuple[Plan, Kernel]:
+        plan = self.plan = self.plan._replace(state=state)
+        function = kernel.build_kernel(plan)
+        return plan, make_kernel(function, self.inputs, self.n_columns, self.backend, self.on_gpu)
 
     @property
     def sine_columns(self) -> dict[int, int]:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_count
 from kacflow.engine import accuracy
-from kacflow.engine.driver import Settings, check_count
+from kacflow.engine.driver import Settings
 from kacflow.engine.population import EXTINCT
 from kacflow.errors import InputError
 from kacflow.filtering.estimates import Estimates

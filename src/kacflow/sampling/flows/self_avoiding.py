@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from kacflow.engine.driver import check_count
+from kacflow.arguments import check_count
 from kacflow.filtering.estimates import to_frame
 from kacflow.filtering.results import describe_estimate
 from kacflow.laws.streams import Seed

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kacflow.engine.driver import check_count
+from kacflow.arguments import check_count, check_positive
 from kacflow.filtering.estimates import to_frame
-from kacflow.sampling.flows.particles import check_positive
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kacflow.engine.driver import check_count
+from kacflow.arguments import check_choice, check_count
 from kacflow.engine.executors import Executor
 from kacflow.errors import InputError, ModelError
 from kacflow.filtering.model import asks
@@ -74,12 +74,10 @@ def interacting_mcmc(
         raise ModelError(
             f"{type(model).__name__} asks for `averages`, so it needs kac.feynman_kac."
         )
+    check_choice("method", method, [*_METHODS, "nonlinear"])
     if method == "nonlinear":
         _check_comparable(model)
-        if (jump := jump or "selection") not in _JUMPS:
-            raise InputError(f'jump must be "selection" or "metropolis", not {jump!r}.')
-    elif method not in _METHODS:
-        raise InputError(f'method must be "imcmc", "sequential" or "nonlinear", not {method!r}.')
+        check_choice("jump", jump := jump or "selection", _JUMPS)
     elif jump is not None or jump_probability is not None:
         raise InputError('jump and jump_probability are for method="nonlinear".')
     check_room(n_runs, n_steps, n_sweeps, n_columns=1)

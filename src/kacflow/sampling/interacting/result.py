@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_count
 from kacflow.compiler.forms import Form
-from kacflow.engine.driver import check_count
 from kacflow.engine.executors import Executor
 from kacflow.engine.lineages import student_factor
 from kacflow.errors import CollapseWarning

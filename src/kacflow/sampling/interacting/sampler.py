@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.memory import aligned
 from kacflow.compiler.native import Library, compile_functions
 from kacflow.compiler.primitives import LANES
 from kacflow.compiler.threads import check_cancelled, thread_count
-from kacflow.engine.driver import check_memory
 from kacflow.engine.executors import Executor, run_jobs
 from kacflow.engine.kernels import fault_codes
 from kacflow.engine.population import BLOCK, STRIDE, Population

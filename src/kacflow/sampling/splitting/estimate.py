@@ -1,15 +1,14 @@
 """`kac.splitting`."""
 
 import math
-import numbers
 import threading
 import warnings
 from typing import Any, overload
 
 import numpy as np
 
+from kacflow.arguments import check_count, check_finite, check_instance, check_memory, check_share
 from kacflow.compiler.forms import Form
-from kacflow.engine.driver import check_count, check_memory
 from kacflow.engine.kernels import check_backend
 from kacflow.errors import CollapseWarning, InputError
 from kacflow.filtering.model import defines
@@ -75,8 +74,7 @@ def splitting(  # type: ignore[misc]
     threshold = _checked_threshold(model, threshold)
     check_backend(backend)
     n = check_count("n_particles", n_particles, least=2)
-    if not (isinstance(survival, numbers.Real) and 0 < survival < 1):
-        raise InputError(f"survival must be between 0 and 1, not {survival!r}.")
+    survival = check_share("survival", survival, ends=False)
     check_memory(_BYTES_A_PARTICLE * n, f"{n:,} particles")
     splitter: VectorSplitter | PathSplitter
     if isinstance(model, RareEvent):
@@ -100,8 +98,9 @@ def splitting(  # type: ignore[misc]
         draws, mean = draws[:0], mean * math.nan
     if math.isinf(levels[-1].error):
         mean_se = np.full_like(mean_se, math.inf)
-    found = (n, *np.array(levels).T, form.labels("x"), _typed(form, draws))
-    moments = (_shaped(form, mean), _shaped(form, mean_se))
+    scores, logs, errors = np.array(levels).T
+    found = n, scores, logs, errors, form.labels("x"), _typed(form, draws)
+    moments = _shaped(form, mean), _shaped(form, mean_se)
     if isinstance(splitter, VectorSplitter):
         return Splitting(*found, *moments)
 
@@ -123,18 +122,12 @@ def splitting(  # type: ignore[misc]
 
 
 def _checked_threshold(model: Any, threshold: Any) -> float:
-    if isinstance(model, type) and issubclass(model, RareEvent | RarePath):
-        raise InputError(f"Pass a model and not its class: {model.__name__}(...).")
-    if not isinstance(model, RareEvent | RarePath):
-        kind = type(model).__name__
-        raise InputError(f"The model must be a kac.RareEvent or a kac.RarePath, not {kind}.")
+    check_instance("model", model, RareEvent, RarePath)
     if isinstance(model, RarePath) and defines(model, "in_b"):
         if threshold is not None:
             raise InputError(f"{type(model).__name__}.in_b gives B, so leave out the threshold.")
         return math.inf
-    if not (isinstance(threshold, numbers.Real) and math.isfinite(threshold)):
-        raise InputError(f"threshold must be a finite number, not {threshold!r}.")
-    return float(threshold)
+    return check_finite("threshold", threshold)
 
 
 def _shaped(form: Form, values: np.ndarray) -> Any:

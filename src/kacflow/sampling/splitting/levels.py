@@ -5,15 +5,14 @@ second selects among the others and makes the copies differ again.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kacflow.compiler.memory import Floats, Record, Words
-from kacflow.engine.accuracy import LEAST_ESS, LEAST_LINEAGES, standard_error
+from kacflow.engine.accuracy import has_collapsed, standard_error
 from kacflow.engine.driver import Engine, Settings
-from kacflow.engine.kernels import Kernel, compiled_kernel, fault_codes, python_kernel
+from kacflow.engine.kernels import Kernel, fault_codes
 from kacflow.engine.lineages import student_factor
 from kacflow.engine.population import BLOCK, FAULTY, MAY_SELECT, STRIDE, WEIGHS, Trace
 from kacflow.errors import ModelError
@@ -47,14 +46,6 @@ def cut(tile: Floats, column: int, size: int, potentials: Floats, level: float) 
 def by_particle(n_particles: int) -> np.ndarray:
     """Room for a number for each particle, those that fill up the last block included."""
     return np.zeros(n_particles + -n_particles % BLOCK)
-
-
-def make_kernel(
-    function: Callable[..., int], inputs: Inputs, n_columns: int, backend: str
-) -> Kernel:
-    if backend == "python":
-        return python_kernel(function, inputs, n_columns)
-    return compiled_kernel(function)
 
 
 class Splitter:
@@ -127,7 +118,7 @@ def climb(splitter: Splitter, threshold: float, survival: float) -> tuple[list[L
         splitter.split(level)
         log_probability += math.log(n_survivors / len(scores))
         lineages = float(splitter.trace.lineages[-1])
-        collapsed = collapsed or n_survivors < LEAST_ESS or lineages < LEAST_LINEAGES
+        collapsed = collapsed or has_collapsed(n_survivors, lineages)
         error = standard_error(splitter.trace) * student_factor(lineages)
         levels.append(Level(level, log_probability, math.inf if collapsed else error))
         if level == threshold:

@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.blame import describe_exception
-from kacflow.compiler.forms import Form, NeedsWiderForm, form_of, parameter_slots
+from kacflow.compiler.forms import Form, form_of, parameter_slots, widening
 from kacflow.compiler.memory import Floats, Words, local_floats, local_words
 from kacflow.compiler.primitives import require
 from kacflow.compiler.structure import call_by_name, pack, read_parameters
-from kacflow.engine.driver import check_memory
-from kacflow.engine.kernels import Action, sweep
+from kacflow.engine.devices import make_kernel
+from kacflow.engine.kernels import Action, Kernel, sweep
 from kacflow.engine.population import BLOCK, STRIDE, WEIGHS
 from kacflow.errors import ModelError
 from kacflow.filtering.actions import copied
-from kacflow.filtering.model import Given, check_model, defines
+from kacflow.filtering.model import Given, check_model, defines, require_methods
 from kacflow.filtering.shapes import probe
 from kacflow.laws import Generator
 from kacflow.laws.law import draw
@@ -160,9 +161,7 @@ class PathSplitter(Splitter):
         n_threads: int | None,
     ) -> None:
         check_model(model, needs_observation=False)
-        for name in "score", "in_a":
-            if not defines(model, name):
-                raise ModelError(f"{type(model).__name__} needs a method `{name}`.")
+        require_methods(model, "score", "in_a")
         root = seed_sequence(seed)
         self.model, self.n_threads = model, n_threads
         self.inputs = PathInputs(
@@ -176,13 +175,12 @@ class PathSplitter(Splitter):
         )
         self.plan = Plan(form_of(model), probe(model, 0.0, 1.0, 0.0).state, defines(model, "in_b"))
         size = self.size = self.plan.state.size
-        while True:
-            try:
-                function = build_kernel(self.plan)
-                kernel = levels.make_kernel(function, self.inputs, size + FIRST_ROW + 1, backend)
-                break
-            except NeedsWiderForm as request:  # an integer start with a float transition
-                self.plan = self.plan._replace(state=self.plan.state.widened(request.leaves))
+
+        def build(state: Form) -> Kernel:
+            self.plan = self.plan._replace(state=state)
+            return make_kernel(build_kernel(self.plan), self.inputs, size + FIRST_ROW + 1, backend)
+
+        kernel = widening(build, self.plan.state)
         self.open(kernel, n_particles, size + FIRST_ROW, size + FIRST_ROW + 1, root, n_threads)
         self.stages: list[tuple[float, np.ndarray]] = []  # each level, and its copies' parents
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kacflow.engine.driver import check_count
+from kacflow.arguments import check_count
 from kacflow.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def _bounds(log_probability: np.ndarray, error: np.ndarray) -> tuple[np.ndarray,
     return np.exp(log_probability - _Z * error), np.where(known, high, high[known].min(initial=1))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Splitting:
     """The probability of a rare event, and draws given it.
 
@@ -88,7 +88,7 @@ class Splitting:
         )
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class PathSplitting(Splitting):
     """`Splitting`, with the paths that reach B first.
 

@@ -17,11 +17,12 @@ from kacflow.compiler.memory import (
 )
 from kacflow.compiler.primitives import apart, from_bits, to_bits, where
 from kacflow.compiler.structure import map_parts, pack, read_parameters, unpack
+from kacflow.engine.devices import make_kernel
 from kacflow.engine.kernels import sweep
 from kacflow.engine.population import BLOCK, FAULT, STRIDE, WEIGHS
 from kacflow.errors import ModelError
 from kacflow.filtering.actions import copied
-from kacflow.filtering.model import check_methods, defines
+from kacflow.filtering.model import check_methods, require_methods
 from kacflow.laws import Generator, Normal
 from kacflow.laws.law import Law, component_of, draw
 from kacflow.laws.streams import Seed
@@ -177,9 +178,7 @@ def build_kernel(plan: Plan) -> Callable[..., int]:
 def _law_of(model: Any) -> Any:
     """The independent parts of the model's inputs, and a draw of them."""
     owner = type(model).__name__
-    for name in "inputs", "score":
-        if not defines(model, name):
-            raise ModelError(f"{owner} needs a method `{name}`.")
+    require_methods(model, "inputs", "score")
     check_methods(model)
     try:
         law = model.inputs()
@@ -221,7 +220,7 @@ class VectorSplitter(Splitter):
         self.plan = Plan(form_of((model, law)), form_of(drawn), _widest(drawn))
         size = self.size = self.plan.parts.size
         self.inputs = VectorInputs(parameters=parameter_slots((model, law)), level=-math.inf)
-        kernel = levels.make_kernel(build_kernel(self.plan), self.inputs, 2 * size + 3, backend)
+        kernel = make_kernel(build_kernel(self.plan), self.inputs, 2 * size + 3, backend)
         self.open(kernel, n_particles, size + 1, 2 * size + 3, seed, n_threads)
         # The proposals need no summaries, until their columns show the result.
         self.engine.population.n_columns = size + 2

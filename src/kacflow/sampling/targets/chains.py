@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.memory import aligned
 from kacflow.compiler.primitives import LANES
-from kacflow.engine.driver import Engine, Settings, check_memory
+from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.kernels import Kernel, compiled_kernel, fault_codes
 from kacflow.engine.population import BLOCK, FAULTY, MAY_SELECT, STRIDE, WEIGHS, Trace, padded
 from kacflow.laws.streams import Seed, child_seed, seed_sequence

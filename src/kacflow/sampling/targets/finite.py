@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kacflow.arguments import is_number
 from kacflow.errors import InputError
 
 
@@ -36,7 +37,7 @@ def _accepting(proposal: np.ndarray, log_ratios: np.ndarray) -> np.ndarray:
 
 def _times(beta: float, excess: np.ndarray) -> np.ndarray:
     """With 0 times infinity as 0."""
-    if not (isinstance(beta, int | float | np.number) and beta >= 0):
+    if not (is_number(beta) and beta >= 0):
         raise InputError(f"beta must be a number of at least 0, not {beta!r}.")
     return np.multiply(beta, excess, out=np.zeros_like(excess), where=excess > 0)  # type: ignore[no-any-return]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kacflow.compiler.blame import describe_exception
-from kacflow.compiler.forms import NeedsWiderForm, form_of, parameter_slots
+from kacflow.compiler.forms import Form, form_of, parameter_slots, widening
 from kacflow.compiler.structure import call_by_name, pack, unpack
 from kacflow.engine.devices import fault_advice, uses_gpu
 from kacflow.engine.kernels import Kernel, check_backend, compiled_kernel, python_kernel
@@ -33,17 +33,16 @@ class Program:
         self.has_prior, self.proposes = defines(target, "prior"), defines(target, "proposal")
         self.inputs = Inputs(parameters=parameter_slots(target), stop=getattr(target, "n_rows", 0))
         first_plan, first_law = self._probe()
-        memo = memo_of(first_plan.target)
-        found: tuple[Plan, Kernel] | None = memo.get((first_plan, backend, device))
-        plan = first_plan
-        while found is None:
-            try:
-                found = plan, self._make_kernel(plan, backend)
-            except NeedsWiderForm as request:  # an integer start with a float proposal
-                plan = plan._replace(point=plan.point.widened(request.leaves))
+        memo, key = memo_of(first_plan.target), (first_plan, backend, device)
+
+        def build(point: Form) -> tuple[Plan, Kernel]:
+            plan = first_plan._replace(point=point)
+            return plan, self._make_kernel(plan, backend)
+
+        found: tuple[Plan, Kernel] = memo.get(key) or widening(build, first_plan.point)
         self.plan, self.kernel = found
         if self.kernel.reusable:
-            memo[first_plan, backend, device] = found
+            memo[key] = found
         self.point, self.size = self.plan.point, self.plan.point.size
         self._check_prior()
         self.space = self._space(first_law)

@@ -8,10 +8,11 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from kacflow.arguments import check_choice, check_count, check_memory, check_share
 from kacflow.compiler.cuda.device import check_device
 from kacflow.engine.accuracy import FIRST_PILOT, Trial, choose_size, reach_target
 from kacflow.engine.devices import lacking
-from kacflow.engine.driver import check_count, check_memory, check_particles
+from kacflow.engine.driver import check_particles
 from kacflow.engine.executors import Executor, check_executor
 from kacflow.engine.population import padded
 from kacflow.engine.progress import progress_bar
@@ -100,8 +101,7 @@ def sample(
     >>> abs(posterior.log_evidence + 2.218684) < 5 * posterior.log_evidence_se
     True
     """
-    if method not in _OPTIONS:
-        raise InputError(f'method must be "smc" or "metropolis", not {method!r}.')
+    check_choice("method", method, _OPTIONS)
     for name in options.keys() - _OPTIONS[method]:
         raise InputError(
             f'method="{method}" has no option {name}. It has: {", ".join(_OPTIONS[method])}.'
@@ -141,8 +141,7 @@ def _by_smc(
 ) -> SMCResult:
     if not program.has_prior:
         raise ModelError(f'SMC starts from a `prior`. {program.owner} needs method="metropolis".')
-    if not (isinstance(ess_fraction, float) and 0 < ess_fraction < 1):
-        raise InputError(f"ess_fraction must be between 0 and 1, not {ess_fraction!r}.")
+    ess_fraction = check_share("ess_fraction", ess_fraction, ends=False)
     if batch_size is not None and not program.plan.has("log_term"):
         raise InputError(f"batch_size needs a method `log_term`, which {program.owner} lacks.")
     ladder = Ladder(

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kacflow.arguments import check_memory
 from kacflow.compiler.primitives import LANES
 from kacflow.engine.accuracy import LEAST_ESS, LEAST_LINEAGES, standard_error
-from kacflow.engine.driver import check_memory
 from kacflow.engine.population import Trace
 from kacflow.errors import AccuracyError, ExtinctionError, ModelError
 from kacflow.laws.streams import child_seed

@@ -2,8 +2,9 @@
 
 from typing import Any, ClassVar
 
+from kacflow.arguments import check_instance
 from kacflow.engine.parameters import Parameterised
-from kacflow.errors import InputError, ModelError
+from kacflow.errors import ModelError
 from kacflow.filtering.model import Method, check_methods, defines
 
 
@@ -54,10 +55,7 @@ class Target(Parameterised):
 
 
 def check_target(target: Any) -> None:
-    if isinstance(target, type) and issubclass(target, Target):
-        raise InputError(f"Pass a target and not its class: {target.__name__}(...).")
-    if not isinstance(target, Target):
-        raise InputError(f"The target must be a kac.Target, not {type(target).__name__}.")
+    check_instance("target", target, Target)
     owner = type(target).__name__
     for one, other in ("prior", "initial"), ("log_likelihood", "log_term"):
         if defines(target, one) == defines(target, other):
