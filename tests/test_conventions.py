@@ -70,6 +70,7 @@ def test_results_are_frozen_and_speak_alike():
         errors = {name for name in names if name.endswith("_se")} - {"monte_carlo_se"}
         assert {name.removesuffix("_se") for name in errors} <= names, result
         assert ("low" in names) == ("high" in names), result
+        assert "plot" in names or "to_pandas" not in names, result
 
 
 def test_a_count_is_an_option_of_the_same_name():

@@ -78,6 +78,10 @@ def test_iterated_filtering_alone_climbs_from_afar(series, by_kalman):
     found = kac.iterated_filtering(Line, series, free=FREE, starts=starts, seed=1, **options)
     assert found.values[:, 0] == pytest.approx(np.array([[-0.3, 5], [0, 0.3]]))
     assert found.log_likelihood[:, 0].max() < by_kalman.log_likelihood - 2
+    last = found.to_pandas().loc[1, 50]
+    assert (last.tau, last.log_likelihood) == (found.models[1].tau, found.log_likelihood[1, -1])
+    assert found.plot().axes[2].lines[1].get_ydata()[-1] == last.tau
+    assert f"{last.tau:.5g}" in repr(found)
     for model in found.models:
         reached = kac.kalman_filter(model.exact(), series).log_likelihood
         assert reached > by_kalman.log_likelihood - 0.3
@@ -198,4 +202,5 @@ def test_the_profile_of_one_noisy_parameter_matches_the_exact_one(series, by_kal
     wanted = optimize.brentq(drop, 0.1, tau), optimize.brentq(drop, tau, 5)
     assert (profile.low, profile.high) == pytest.approx(wanted, abs=0.35 * fit.se["tau"])
     assert profile.cutoff < -1.35277
+    assert profile.to_pandas().log_likelihood.idxmax() == pytest.approx(fit.estimate["tau"])
     assert profile.plot().axes[0].get_xlabel() == "tau"

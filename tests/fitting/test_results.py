@@ -195,6 +195,7 @@ def test_ctrl_c_keeps_the_work_and_resume_finishes_it(
     with pytest.warns(kac.ConvergenceWarning, match="It was interrupted"):
         part = kac.fit(Line, exact.y, checkpoint=tmp_path / "fit.json", **options)
     assert (part.converged, part.was_interrupted, part.can_go_on) == (False, True, True)
+    assert kac.Fit.load(tmp_path / "fit.json", Line).can_go_on
     whole = kac.fit(Line, exact.y, resume=tmp_path / "fit.json", **options)
     assert whole.converged
     if method != "ml":

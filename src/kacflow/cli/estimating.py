@@ -102,7 +102,8 @@ def _report(
     with connected(cluster) as executor:
         options |= method.options | {"executor": executor}
         results = kac.by_series(method.function, job.model, series, keys, **options)
-    report = grouping.many_report(results, job.rows.by)
+    results.by = job.rows.by
+    report = grouping.many_report(results)
     return with_parameters(job, report, list(results.values()), plug_in)
 
 

@@ -2,16 +2,12 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kacflow.cli.reports import Report, labelled, table_of
-from kacflow.filtering.estimates import observed_names
 from kacflow.io.text import aligned
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHOWN = 20
 
@@ -23,8 +19,8 @@ def warn_of_twins(keys: Sequence[str]) -> None:
             warnings.warn(f"{twin!r} and {key!r} are taken as two series.", stacklevel=1)
 
 
-def many_report(results: Any, by: str) -> Report:
-    first = next(iter(results.values()))
+def many_report(results: Any) -> Report:
+    first, by = next(iter(results.values())), results.by
     # Parameters that were fitted to each series.
     names = first.fit.names if hasattr(first, "fit") and first.fit.setup else []
     rows = [
@@ -46,9 +42,7 @@ def many_report(results: Any, by: str) -> Report:
         "by": by,
         "series": dict(results),
     }
-    return Report(
-        "\n".join(lines), fields, lambda: _stacked(results, by), lambda: _plot(results, by)
-    )
+    return Report("\n".join(lines), fields, lambda: _stacked(results, by), results.plot)
 
 
 def _estimates(result: Any) -> list[str]:
@@ -64,16 +58,3 @@ def _stacked(results: Mapping[Any, Any], by: str) -> dict[str, Any]:
     tables = [table_of(run) for run in results.values()]
     columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     return labelled(columns, np.repeat(list(results), [len(r.mean) for r in results.values()]), by)
-
-
-def _plot(results: Mapping[Any, Any], by: str) -> "Figure":
-    from kacflow.plots.panels import Panel, plot_panels
-    from kacflow.plots.series import Track
-
-    def panel(key: Any, run: Any) -> Panel:
-        one, series = run[run.names[0]], run.problem.series
-        observed = dict(zip(observed_names(series), series.values.T, strict=True))
-        return Panel(f"{by} {key}", run.index, Track(one.names[0], one.mean, *one.band()), observed)
-
-    panels = [panel(key, run) for key, run in results.items()]
-    return plot_panels(panels, next(iter(results.values())).index_name)

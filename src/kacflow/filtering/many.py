@@ -12,6 +12,7 @@ import numpy as np
 from kacflow.compiler.threads import thread_count
 from kacflow.engine.executors import Executor, run_jobs, threads_per_job
 from kacflow.errors import InputError, KacflowError
+from kacflow.filtering.estimates import observed_names
 from kacflow.filtering.model import Model
 from kacflow.filtering.particle import particle_filter
 from kacflow.filtering.series import SERIES_KEY, Series, format_label, is_pandas
@@ -19,6 +20,7 @@ from kacflow.laws.streams import Seed, child_seed, seed_sequence
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 Result = TypeVar("Result")
 
@@ -43,6 +45,22 @@ class ManyResults(dict[Hashable, Result]):
         import pandas as pd
 
         return pd.concat({key: result.to_pandas() for key, result in self.items()}, names=[self.by])  # type: ignore[attr-defined]
+
+    def plot(self) -> "Figure":
+        """The first quantity of each filter or smoother, in a grid; the first sixteen."""
+        from kacflow.plots.panels import Panel, plot_panels
+        from kacflow.plots.series import Track
+
+        runs: dict[Hashable, Any] = dict(self)
+        panels = []
+        for key, run in runs.items():
+            if not hasattr(run, "problem"):
+                raise InputError("Only filters and smoothers share a picture. Plot each result.")
+            one, series = run[run.names[0]], run.problem.series
+            observed = dict(zip(observed_names(series), series.values.T, strict=True))
+            track = Track(one.names[0], one.mean, *one.band())
+            panels.append(Panel(f"{self.by} {format_label(key)}", run.index, track, observed))
+        return plot_panels(panels, run.index_name)
 
     def __repr__(self) -> str:
         keys = ", ".join(map(format_label, list(self)[:8])) + ", ..." * (len(self) > 8)

@@ -3,7 +3,8 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Unpack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -16,10 +17,16 @@ from kacflow.filtering.problem import Timing
 from kacflow.fitting.iterated import Cooling, can_wander, iterate
 from kacflow.fitting.setup import Choices, on_device, set_up
 from kacflow.fitting.unknowns import flattened
+from kacflow.io.text import aligned, first_few
 from kacflow.laws.streams import Seed, seed_sequence
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
-class Iterations(NamedTuple):
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Iterations:
     """Where iterated filtering went from each start.
 
     Attributes
@@ -37,6 +44,31 @@ class Iterations(NamedTuple):
     names: list[str]
     values: np.ndarray
     log_likelihood: np.ndarray
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each start and pass."""
+        import pandas as pd
+
+        index = pd.MultiIndex.from_product(
+            [range(n) for n in self.values.shape[:2]], names=["start", "pass"]
+        )
+        table = pd.DataFrame(self.values.reshape(len(index), -1), index, self.names)
+        logs = np.pad(self.log_likelihood, ((0, 0), (1, 0)), constant_values=math.nan)
+        return table.assign(log_likelihood=logs.ravel())
+
+    def plot(self) -> "Figure":
+        """The log-likelihood and the parameters against the pass, with a line for each start."""
+        from kacflow.plots.iterations import plot_iterations
+
+        return plot_iterations(self.names, self.values, self.log_likelihood)
+
+    def __repr__(self) -> str:
+        ends = np.column_stack([self.values[:, -1], self.log_likelihood[:, -1]])
+        rows = [[str(start), *(f"{x:.5g}" for x in end)] for start, end in enumerate(ends)]
+        heading, *lines = aligned([["start", *self.names, "log-likelihood"], *rows], indent="")
+        owner, n_passes = type(self.models[0]).__name__, self.log_likelihood.shape[1]
+        title = f"Iterated filtering of {owner}, at pass {n_passes:,}"
+        return "\n  ".join([title, heading, *first_few(lines)])
 
 
 def iterated_filtering(

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kacflow.filtering.estimates import to_frame
 from kacflow.fitting.likelihood import Likelihood
 from kacflow.fitting.newton import Peak, climb
 from kacflow.fitting.surface import guarded_covariance
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
 _STRIDE = 0.7  # between points, in the root of twice the drop: standard errors, on a parabola
@@ -25,7 +27,7 @@ _REACH = 0.7  # of the points from which a noisy slope is read, in standard erro
 class Profile:
     """The profile log-likelihood of one parameter, less its maximum, and the interval from it.
 
-    `log_likelihood` is the profile at `values`, and `low` to `high` the interval at `level`.
+    `log_likelihood` is the profile at `values`, and `low` to `high` the interval at `confidence`.
     An end of the interval is the end of the parameter's range if the data does not rule that out.
     With particles, `cutoff` lies a little lower than chi-squared puts it, to cover their noise.
     """
@@ -37,6 +39,10 @@ class Profile:
     confidence: float
     low: float
     high: float
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each of `values`."""
+        return to_frame({"log_likelihood": self.log_likelihood}, self.values, self.name)
 
     def plot(self) -> "Figure":
         """The profile, its cutoff and the interval's ends."""
@@ -62,8 +68,7 @@ class Profiler:
         self._likelihood, self._peak, self._rng = likelihood, peak, rng
         self._unknowns = likelihood.setup.unknowns
         self._covariance = guarded_covariance(peak.curvature, widths)
-        self._n_pairs = max(4, 2 * len(widths))  # of points for a slope
-        self._count = 2 * self._n_pairs if noise else 1  # of runs for a value
+        self._count = 4 * max(len(widths), 2) if noise else 1  # of runs for a value
         self._noise = noise / math.sqrt(self._count)
         self._top = peak.value if likelihood.is_exact else self._height(peak.point, 3 * self._count)
 
@@ -89,8 +94,9 @@ class Profiler:
             )[:2]
         elif others.any():
             factor = np.linalg.cholesky(np.linalg.inv(precision))
+            n_pairs = 2 * len(guess)  # of points for a slope
             for _ in range(5):  # Newton steps, with the peak's curvature
-                offsets = _REACH * self._rng.standard_normal((self._n_pairs, len(factor)))
+                offsets = _REACH * self._rng.standard_normal((n_pairs, len(factor)))
                 values = objective(point[others] + np.vstack([offsets, -offsets]) @ factor.T)
                 rises = np.nan_to_num(np.subtract(*np.split(values, 2)) / 2, posinf=3, neginf=-3)
                 step = np.linalg.lstsq(offsets, rises)[0]

@@ -30,7 +30,7 @@ from kacflow.fitting.setup import Setup, choose_likelihood
 from kacflow.fitting.unknowns import by_name
 from kacflow.fitting.watch import Watch
 from kacflow.laws.streams import Seed, seed_sequence
-from kacflow.sampling.targets.results import Posterior
+from kacflow.sampling.targets.results import to_arviz
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -173,10 +173,7 @@ class Fit:
     def run(
         self, function: Callable[..., Any], data: Any = None, plug_in: bool = False, **options: Any
     ) -> Any:
-        """A filter or a smoother at the estimate, widened by the parameters' uncertainty.
-
-        With no `data` it takes the fit's own, and its times. `plug_in` treats the estimate as
-        certain. The log-likelihood is that at the estimate either way.
+        """As `filter`, with any filter or smoother.
 
         :meta private:
         """
@@ -196,14 +193,18 @@ class Fit:
         return averaged(function, self.model, models, not self.is_bayesian, data, options)
 
     def filter(self, data: Any = None, *, plug_in: bool = False, **options: Any) -> FilterResult:
-        """`run` with the filter that suits the model. Its forecasts are widened too."""
+        """The filter that suits the model, widened by the parameters' uncertainty.
+
+        With no `data` it takes the fit's own, and its times. `plug_in` treats the estimate as
+        certain. The log-likelihood is that at the estimate either way. Forecasts are widened too.
+        """
         function = FILTERS[choose_likelihood(self.model, "auto")]
         if function is kalman_filter:
             options = {k: v for k, v in options.items() if k not in ("seed", "n_threads")}
         return self.run(function, data, plug_in, **options)  # type: ignore[no-any-return]
 
     def smooth(self, data: Any = None, *, plug_in: bool = False, **options: Any) -> SmoothResult:
-        """`run` with `kac.smooth`."""
+        """`kac.smooth`, in the same way."""
         return self.run(smooth, data, plug_in, **options)  # type: ignore[no-any-return]
 
     def forecast(
@@ -238,7 +239,7 @@ class Fit:
 
     def to_arviz(self) -> Any:
         """`draws` as ArviZ's `posterior` group."""
-        return Posterior(target=self.model, point=self.form, by_chain=self.by_chain).to_arviz()  # type: ignore[arg-type]
+        return to_arviz(self.draws)
 
     def plot_trace(self) -> "Figure":
         """Each chain, or the way from each start, beside the estimate and its interval."""

@@ -76,6 +76,7 @@ def document_of(fit: "Fit") -> dict[str, Any]:
         "correlation": outcome.correlation,
         "origin": fit.origin._asdict(),
         "obstacle": outcome.obstacle,
+        "was_cut_short": outcome.was_cut_short,
         "trace": outcome.trace if outcome.draws is None else [],
         "state": outcome.state,
     }
@@ -137,6 +138,7 @@ def _fields(document: dict[str, Any], model: Model, parameters: dict[str, Any]) 
         **arrays,
         n_particles=int(document["n_particles"]),
         obstacle=str(document["obstacle"]),
+        was_cut_short=bool(document.get("was_cut_short")),
         correlation=correlation and np.array(_decoded(correlation)).reshape(form.size, form.size),
         trace=[np.array(path) for path in _decoded(document["trace"])]
         if draws is None

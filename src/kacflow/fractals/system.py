@@ -235,7 +235,10 @@ class AffineSystem:
         )
 
     def chaos_pieces(self, n_steps: int, start: Any, seed: Seed) -> Iterator[Orbit]:
-        """The same orbit as `chaos_game`, a piece at a time. Each starts where the last ended."""
+        """The same orbit as `chaos_game`, a piece at a time. Each starts where the last ended.
+
+        :meta private:
+        """
         rng = np.random.default_rng(seed_sequence(seed))
         for first in range(0, n_steps, _CHUNK):
             piece = self.orbit(self._draw_maps(rng, min(_CHUNK, n_steps - first)), start)

@@ -177,6 +177,7 @@ def test_additive_sums_in_one_forward_pass():
     sums = kac.smooth_sums(Summed(), data, n_particles=40_000, seed=1)
     assert (sums.names, sums.method) == (("level", "product"), "backward")
     assert_within_error(sums.mean, sums.mean_se, exact_sums(data), precision=0.15)
+    assert sums.plot().axes[1].lines[0].get_ydata()[-1] == sums.mean[1]
     online = kac.OnlineFilter(Summed(), n_particles=300_000, seed=1, sums=True)
     for y in data[:20]:
         online.update(y)

@@ -146,6 +146,7 @@ def test_a_level_that_is_never_reached_is_no_answer(known, kind, alpha, units):
         )
     assert (found.converged, found.se) == (False, math.inf)
     assert "not settled" in repr(found)
+    assert "0 steps" in repr(kac.RobbinsMonro(1.0))
 
 
 def test_yes_or_no_experiments_by_ask_and_tell():

@@ -130,6 +130,7 @@ def test_simulated_draws():
     plain = kac.streaming_quantiles(lambda top, rng: rng.uniform(0, top), 0.25, **options)
     assert plain.estimate == pytest.approx(1, abs=0.2)
     assert len(plain.plot().axes) == 1
+    assert "0 values" in repr(kac.QuantileStream(0.25))
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ def test_self_avoiding_walks_on_the_square_lattice():
     lengths, logs = list(exact), [math.log(count) for count in exact.values()]
     assert_within_error(walks.log_counts[lengths], walks.log_counts_se[lengths], logs, 0.015)
     distance = walks.to_pandas().loc[10]
+    assert walks.plot().axes[1].lines[0].get_ydata()[10] == distance.mean_square_distance
     assert_within_error(
         distance.mean_square_distance, distance.mean_square_distance_se, 26.242540, 0.15
     )

@@ -102,6 +102,11 @@ def test_an_event_out_of_reach_gets_an_upper_bound():
         none = kac.splitting(Tail(cap=3), 4, n_particles=2000, seed=1)
     assert (none.probability, none.low, len(none.draws)) == (0, 0, 0)
     assert stats.norm.sf(3) < none.high < stats.norm.sf(2)
+    axes = none.plot().axes[0]
+    assert axes.collections[0].get_segments()[-1].tolist() == [
+        [4, axes.get_ylim()[0]],
+        [4, none.high],
+    ]
 
 
 def test_a_plateau_that_a_handful_cross_gives_no_confident_number():

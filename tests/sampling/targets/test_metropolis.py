@@ -19,6 +19,8 @@ def test_bounded_skewed_discrete_and_constant_coordinates(cases):
     assert run.draws.shape == (16, 10_000, 4)
     assert run.to_pandas()["r_hat"].max() < 1.01
     assert "16 chains of 10,000 draws" in repr(run)
+    (panel,) = run.plot_trace(["share"]).axes
+    assert panel.lines[3].get_ydata()[0] == run["share"][3, 0]
 
 
 def test_heavy_tails_are_visited_as_often_as_they_should_be(cases):

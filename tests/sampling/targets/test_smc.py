@@ -85,6 +85,9 @@ def test_bounded_skewed_discrete_and_constant_coordinates(cases, bounded_run):
     assert run["count"].dtype.kind == "i"
     assert run["share"].max() < 1
     assert list(run.to_pandas().index) == ["rate", "share", "count", "known"]
+    assert run.plot(["share"]).axes[0].lines[0].get_xdata()[0] == pytest.approx(run.mean[1])
+    with pytest.raises(kac.InputError, match="one of rate, share"):
+        run.plot(["shear"])
 
 
 def test_a_bridge_leaves_the_chains_at_the_posteriors_draws(cases):

@@ -20,6 +20,7 @@ from kacflow.laws.streams import Seed, child_seed, seed_sequence
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,10 +45,20 @@ class Sums:
     n_particles: int
     series: Series
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def columns(self) -> dict[str, np.ndarray]:
         """The running sums, by row."""
-        columns = dict(zip(self.names, self.running.reshape(len(self.running), -1).T, strict=True))
-        return to_frame(columns, self.series.index, self.series.index_name)
+        return dict(zip(self.names, self.running.reshape(len(self.running), -1).T, strict=True))
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """`columns` as a table, with the rows' labels."""
+        return to_frame(self.columns(), self.series.index, self.series.index_name)
+
+    def plot(self) -> "Figure":
+        """The running sums through time."""
+        from kacflow.plots.series import Track, plot_tracks
+
+        tracks, series = [Track(*pair) for pair in self.columns().items()], self.series
+        return plot_tracks(series.index, series.index_name, tracks, {}, line_label="sum so far")
 
     def __repr__(self) -> str:
         rows = zip(self.names, np.ravel(self.mean), np.ravel(self.mean_se), strict=True)

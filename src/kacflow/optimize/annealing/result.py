@@ -46,6 +46,12 @@ class Trace(NamedTuple):
 
         return pd.DataFrame(self._asdict()).set_index("step")
 
+    def plot(self) -> "Figure":
+        """Energy, temperature and acceptance against the step."""
+        from kacflow.plots.annealing import plot_annealing
+
+        return plot_annealing(**self._asdict())
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Annealing:
@@ -96,7 +102,5 @@ class Annealing:
         return self.trace.to_pandas()
 
     def plot(self) -> "Figure":
-        """Energy, temperature and acceptance rate against the step."""
-        from kacflow.plots.annealing import plot_annealing
-
-        return plot_annealing(**self.trace._asdict())
+        """The trace."""
+        return self.trace.plot()

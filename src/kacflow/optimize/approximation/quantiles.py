@@ -152,6 +152,10 @@ class QuantileStream:
             room[: len(part)] = part
             self._count(len(part))
 
+    def __repr__(self) -> str:
+        levels = ", ".join(f"{level:.12g}" for level in self._levels)
+        return f"Stream of {self.n_values:,} values, for the quantiles at {levels}"
+
     def _count(self, n_new: int) -> None:
         self.n_values += n_new
         self._n_waiting += n_new

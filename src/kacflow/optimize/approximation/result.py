@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kacflow.compiler.forms import Form
+from kacflow.io.text import first_few
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-_ROWS_SHOWN = 8
 
 
 def with_interval(estimate: float, low: float, high: float) -> str:
@@ -78,11 +77,9 @@ class RootResult:
     def __repr__(self) -> str:
         rows = zip(self.names, *map(np.ravel, (self.estimate, self.low, self.high)), strict=True)
         lines = [f"{name}: {with_interval(*numbers)}" for name, *numbers in rows]
-        if len(lines) > _ROWS_SHOWN:
-            lines[_ROWS_SHOWN:] = [f"and {len(lines) - _ROWS_SHOWN} more: see to_pandas()"]
         state = "no intervals" if self.confidence is None else "not settled"
         state = (
             f"{100 * self.confidence:g}% intervals" if self.confidence and self.converged else state
         )
         counts = f"{self.n_steps:,} steps, {self.n_evaluations:,} evaluations"
-        return "\n  ".join([f"Robbins-Monro ({self.method}): {counts}; {state}", *lines])
+        return "\n  ".join([f"Robbins-Monro ({self.method}): {counts}; {state}", *first_few(lines)])

@@ -90,7 +90,10 @@ class RobbinsMonro:
         self.proceed(status)
 
     def proceed(self, status: int) -> None:
-        """Go on from what the recursion returned."""
+        """Go on from what the recursion returned.
+
+        :meta private:
+        """
         if status not in (FINISHED, OVERFLOWED):
             return
         self._done = True  # for good, if the plan ends or raises
@@ -129,6 +132,9 @@ class RobbinsMonro:
             trace_steps=np.concatenate([*(steps for steps, _ in trace), [n_steps]]),
             trace=np.vstack([*(rows for _, rows in trace), x]).reshape(-1, *problem.shape),
         )
+
+    def __repr__(self) -> str:
+        return repr(self.result())
 
     def _estimate(self, stretches: list[Stretch], x: np.ndarray) -> tuple[Estimate, np.ndarray]:
         """The estimate, and the plain average."""

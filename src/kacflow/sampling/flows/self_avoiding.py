@@ -20,6 +20,7 @@ from kacflow.sampling.flows.result import Flow
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 # A site is one integer, with this many bits for each coordinate, so that a path is cheap to search.
 _BITS = 16
@@ -109,6 +110,19 @@ class SelfAvoidingWalks:
         """A row for each length."""
         names = "log_counts", "log_counts_se", "mean_square_distance", "mean_square_distance_se"
         return to_frame({name: getattr(self, name) for name in names}, self._flow.index, "length")
+
+    def plot(self) -> "Figure":
+        """The log-count and the mean square distance against the length."""
+        from kacflow.plots.series import Track, plot_tracks
+
+        def track(name: str, line: np.ndarray, se: np.ndarray) -> Track:
+            return Track(name, line, line - 2 * se, line + 2 * se, "± 2 standard errors")
+
+        tracks = [
+            track("log of the count", self.log_counts, self.log_counts_se),
+            track("mean square distance", self.mean_square_distance, self.mean_square_distance_se),
+        ]
+        return plot_tracks(self._flow.index, "length", tracks, {}, line_label="estimate")
 
     def __repr__(self) -> str:
         count = describe_estimate(self.log_counts[-1], self.log_counts_se[-1])

@@ -9,18 +9,13 @@ import numpy as np
 
 from kacflow.arguments import check_count
 from kacflow.errors import InputError
+from kacflow.filtering.estimates import to_frame
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 _Z = 1.959963984540054
-
-
-def _bounds(log_probability: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """95% intervals for rising levels. No level is more likely than the last one with a bar."""
-    known = np.isfinite(error)
-    high = np.exp(np.minimum(log_probability + _Z * np.where(known, error, 0.0), 0.0))
-    return np.exp(log_probability - _Z * error), np.where(known, high, high[known].min(initial=1))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,20 +61,30 @@ class Splitting:
     @property
     def low(self) -> float:
         """The lower end of a 95% confidence interval: 0 when the error bar is infinite."""
-        return float(_bounds(self.log_probabilities, self.log_probabilities_se)[0][-1])
+        return float(self._tail()["low"][-1])
 
     @property
     def high(self) -> float:
         """Its upper end."""
-        return float(_bounds(self.log_probabilities, self.log_probabilities_se)[1][-1])
+        return float(self._tail()["high"][-1])
+
+    def _tail(self) -> dict[str, np.ndarray]:
+        """No level is more likely than the last one with an error bar."""
+        logs, errors = self.log_probabilities, self.log_probabilities_se
+        known = np.isfinite(errors)
+        high = np.exp(np.minimum(logs + _Z * np.where(known, errors, 0.0), 0.0))
+        high = np.where(known, high, high[known].min(initial=1))
+        return {"probability": np.exp(logs), "low": np.exp(logs - _Z * errors), "high": high}
 
     def to_pandas(self) -> "pd.DataFrame":
         """The tail of the score: the probability of reaching each level, with its interval."""
-        import pandas as pd
+        return to_frame(self._tail(), self.levels, "level")
 
-        low, high = _bounds(self.log_probabilities, self.log_probabilities_se)
-        columns = {"probability": np.exp(self.log_probabilities), "low": low, "high": high}
-        return pd.DataFrame(columns, index=pd.Index(self.levels, name="level"))
+    def plot(self) -> "Figure":
+        """That tail, on a logarithmic scale."""
+        from kacflow.plots.tails import plot_tail
+
+        return plot_tail(self.levels, **self._tail())
 
     def __repr__(self) -> str:
         return (

@@ -2,13 +2,16 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kacflow.arguments import check_choice
 from kacflow.compiler.forms import Form
 from kacflow.errors import InputError
+from kacflow.io.text import first_few
 from kacflow.sampling.targets import diagnostics
 from kacflow.sampling.targets.smc import Stage
 from kacflow.sampling.targets.space import whole_columns
@@ -16,8 +19,18 @@ from kacflow.sampling.targets.target import Target
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
-_ROWS_SHOWN = 8
+
+def to_arviz(draws: dict[str, np.ndarray]) -> Any:
+    """From arrays by chain and step."""
+    try:
+        import arviz
+    except ImportError as error:
+        raise InputError('to_arviz needs ArviZ: pip install "kacflow[arviz]".') from error
+    # ArviZ 1 takes the groups as one argument, but needs a newer Python than we do.
+    is_old = arviz.__version__.startswith("0.")
+    return arviz.from_dict(posterior=draws) if is_old else arviz.from_dict({"posterior": draws})
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -98,19 +111,29 @@ class Posterior:
         import pandas as pd
 
         low, high = self.quantile([0.025, 0.975])
-        columns = self._summaries() | {"q2.5": low, "q97.5": high}
+        columns = self._summaries() | {"q0.025": low, "q0.975": high}
         return pd.DataFrame({k: np.ravel(v) for k, v in columns.items()}, index=self.names)
 
     def to_arviz(self) -> Any:
-        """The draws as ArviZ's `posterior` group, with a variable for each field."""
-        try:
-            import arviz
-        except ImportError as error:
-            raise InputError('to_arviz needs ArviZ: pip install "kacflow[arviz]".') from error
-        groups = {"posterior": self._fields(self.by_chain)}
-        # ArviZ 1 takes the groups as one argument, but needs a newer Python than we do.
-        is_old = arviz.__version__.startswith("0.")
-        return arviz.from_dict(**groups) if is_old else arviz.from_dict(groups)
+        """The draws as ArviZ's `posterior` group, with a variable for each field.
+
+        ArviZ takes SMC's particles for one chain, and so overstates their `ess`.
+        """
+        return to_arviz(self._fields(self.by_chain))
+
+    def _chosen(self, names: Sequence[str] | None) -> tuple[list[str], list[int]]:
+        own = self.names
+        for name in (chosen := own if names is None else list(names)):
+            check_choice("Each name", name, own)
+        return chosen, [own.index(name) for name in chosen]
+
+    def plot(self, names: Sequence[str] | None = None) -> "Figure":
+        """The draws of each coordinate and each pair; the first eight, unless `names` chooses."""
+        from kacflow.plots.fits import plot_pairs
+
+        names, columns = self._chosen(names)
+        draws = self.by_chain.reshape(-1, self.point.size)[:, columns]
+        return plot_pairs(names, draws, draws.mean(axis=0))
 
     def _heading(self) -> list[str]:
         raise NotImplementedError
@@ -118,9 +141,7 @@ class Posterior:
     def __repr__(self) -> str:
         rows = zip(self.names, *map(np.ravel, (self.mean, self.mean_se, self.sd)), strict=True)
         lines = [f"{name}: mean {m:.5g} ± {se:.2g}, sd {sd:.3g}" for name, m, se, sd in rows]
-        if len(lines) > _ROWS_SHOWN:
-            lines[_ROWS_SHOWN:] = [f"and {len(lines) - _ROWS_SHOWN} more: see to_pandas()"]
-        return "\n  ".join(self._heading() + lines)
+        return "\n  ".join(self._heading() + first_few(lines))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -194,6 +215,15 @@ class MetropolisResult(Posterior):
     @property
     def mean_se(self) -> Any:
         return self.sd / np.sqrt(self.ess)
+
+    def plot_trace(self, names: Sequence[str] | None = None) -> "Figure":
+        """Each chain, beside the mean and the central 95% interval."""
+        from kacflow.plots.fits import plot_traces
+
+        names, columns = self._chosen(names)
+        draws = self.by_chain[..., columns]
+        interval = np.quantile(draws, [0.025, 0.975], axis=(0, 1))
+        return plot_traces(names, list(draws), draws.mean(axis=(0, 1)), interval, "step", 1)
 
     def _summaries(self) -> dict[str, Any]:
         return super()._summaries() | {"r_hat": self.r_hat}
