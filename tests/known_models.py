@@ -37,6 +37,23 @@ class Line(kac.Model):
         )
 
 
+class Fixed(kac.LinearGaussian):
+    """Any linear Gaussian model whose matrices do not change."""
+
+    start: tuple
+    move: tuple
+    sensor: tuple
+
+    def initial_moments(self):
+        return self.start
+
+    def transition_matrices(self):
+        return self.move
+
+    def observation_matrices(self):
+        return self.sensor
+
+
 class Switch(kac.Model):
     """A chain on {0, 1}, seen through counts."""
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kacflow as kac
-from kacflow.io import columns, live, open_table, write_table
+from kacflow.io import chunks, columns, open_table, write_table
 from kacflow.io.columns import read_column
 from kacflow.io.scanning import scan
 
@@ -43,7 +43,7 @@ def small_parts(monkeypatch):
     """So that a short file has a head, a tail and many chunks, cut at odd places."""
     for name, size in {"_HEAD": 2000, "_TAIL": 500, "_CHUNK": 700}.items():
         monkeypatch.setattr(columns, name, size)
-    monkeypatch.setattr(live, "_CHUNK", 333)
+    monkeypatch.setattr(chunks, "_CHUNK", 333)
 
 
 @pytest.fixture

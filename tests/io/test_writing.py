@@ -83,6 +83,7 @@ def test_round_trip(tmp_path_factory, rows, names, suffix):
         ("out.csv", {"a": [1], "b": [1, 2]}, "one length"),
         ("out.csv", {"a": [[1]]}, "one-dimensional"),
         ("out.xlsx", {"a": [1]}, r"\.csv"),
+        ("out.jpg", {"a": [1]}, r"\.csv"),
         ("absent/out.csv", {"a": [1]}, "no folder"),
         (".", {"a": [1]}, "is a folder"),
     ],

@@ -5,14 +5,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from kacflow.cli import touring
 from kacflow.cli.console import plain_errors
+from kacflow.cli.flags import count, with_groups
 from kacflow.cli.fractal_command import fractal
 from kacflow.cli.options import (
     AsJson,
     By,
     Checkpointing,
-    Cluster,
     Data,
     Filtering,
     Fitting,
@@ -25,10 +24,9 @@ from kacflow.cli.options import (
     Setup,
     Smoothing,
     Uncertain,
-    count,
-    with_groups,
 )
 from kacflow.cli.quantile_command import quantile
+from kacflow.cli.tour_command import tsp
 
 app = typer.Typer(
     add_completion=False,
@@ -200,18 +198,7 @@ def check(
 
 app.command()(quantile)
 app.command()(fractal)
-
-
-@app.command()
-@with_groups
-def tsp(
-    places: touring.Places, search: touring.Touring, cluster: Cluster, outputs: Outputs
-) -> None:
-    """Find a short tour of some cities.
-
-    -o also writes TSPLIB's format, to a name that ends in .tour.
-    """
-    touring.solve(places, search, cluster, outputs)
+app.command()(tsp)
 
 
 @app.command()

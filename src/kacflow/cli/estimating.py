@@ -7,12 +7,12 @@ import kacflow as kac
 from kacflow.cli import grouping, inputs
 from kacflow.cli.cluster import connected
 from kacflow.cli.fitted import with_fit, with_parameters
+from kacflow.cli.flags import flag_of, given
 from kacflow.cli.jobs import Job
-from kacflow.cli.options import Cluster, Filtering, Running, Smoothing, Uncertain, flag_of, given
+from kacflow.cli.options import Cluster, Filtering, Running, Smoothing, Uncertain
 from kacflow.cli.reports import Report, report_of
 from kacflow.errors import InputError
-from kacflow.filtering.kalman.model import has_exact_filter
-from kacflow.filtering.model import defines
+from kacflow.filtering.kalman.model import has_exact_filter, usual_filter
 
 
 class Method(NamedTuple):
@@ -37,10 +37,8 @@ class Method(NamedTuple):
 
 def choose_filter(job: Job, filtering: Filtering) -> Method:
     particles, ensemble, running = filtering.particles, filtering.ensemble, filtering.running
-    name, automatic = filtering.method, filtering.method == "auto"
-    if automatic:
-        is_spatial = defines(job.model, "geometry")
-        name = "kalman" if has_exact_filter(job.model) else "ensemble" if is_spatial else "particle"
+    automatic = filtering.method == "auto"
+    name = usual_filter(job.model) if automatic else filtering.method
     if name != "ensemble":
         _refuse(given(ensemble), "ensemble")
     options = given(particles)

@@ -17,6 +17,7 @@ from kacflow.engine.driver import Settings
 from kacflow.errors import ConvergenceWarning
 from kacflow.filtering.estimates import as_levels
 from kacflow.filtering.kalman.filter import require_exact_filter
+from kacflow.filtering.kalman.model import usual_filter
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Timing
 from kacflow.models import BUILT_IN
@@ -46,12 +47,10 @@ class WithFit:
         running = {"seed": seed, "n_threads": n_threads or self.running.n_threads}
         running["progress"], fit = progress, self.saved
         if fit is None:
-            from kacflow.fitting.setup import choose_likelihood
-
             _check_ahead(self.function, model, options)
             own = {name: options[name] for name in options.keys() & Timing.__annotations__}
             own |= {"backend": self.running.backend, "executor": options.get("executor")}
-            if choose_likelihood(model, "auto") == "particle":
+            if usual_filter(model) == "particle":
                 own["device"] = options.get("device", "cpu")
             fit = kac.fit(type(model), data, fixed=self.fixed, **running, **own)
             if fit.was_interrupted:

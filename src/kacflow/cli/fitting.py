@@ -15,15 +15,16 @@ from kacflow import laws
 from kacflow.cli import jobs
 from kacflow.cli.cluster import connected
 from kacflow.cli.console import reworded
+from kacflow.cli.flags import given
 from kacflow.cli.jobs import Job
 from kacflow.cli.loading import find_class, parse_settings
-from kacflow.cli.options import Fitting, Outputs, Setup, given
-from kacflow.cli.reports import INTERRUPTED, NOT_CONVERGED, Report, check_outputs
+from kacflow.cli.options import Fitting, Outputs, Setup
+from kacflow.cli.reports import INTERRUPTED, NOT_CONVERGED, Report, check_outputs, write_figure
 from kacflow.errors import ConvergenceWarning, InputError
 from kacflow.fitting.result import Fit
 from kacflow.fitting.setup import Choices, first_model
 from kacflow.fitting.storing import document_of
-from kacflow.io import atomic_path, check_writable, refuse_overwrite
+from kacflow.io import check_writable, refuse_overwrite
 
 _LAWS = {name.lower(): cls for name, cls in vars(laws).items() if isinstance(cls, type)}
 
@@ -88,9 +89,7 @@ def _fit_report(
     if save is not None:
         job.notes.append(f"Saved the fit as {save}." + f" --resume {save} goes on." * fit.can_go_on)
     if fitting.trace_plot is not None:
-        with atomic_path(fitting.trace_plot) as temporary:
-            fit.plot_trace().savefig(temporary, dpi=130)
-        job.notes.append(f"Wrote {fitting.trace_plot}.")
+        job.notes.append(write_figure(fitting.trace_plot, fit.plot_trace()))
     if not fit.converged:
         warnings.warn(fit.notes[0], ConvergenceWarning, stacklevel=1)
     status = INTERRUPTED if fit.was_interrupted else 0 if fit.converged else NOT_CONVERGED

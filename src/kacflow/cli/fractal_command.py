@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from kacflow.cli.options import AsJson, _option, count, with_groups
+from kacflow.cli.flags import count, option, with_groups
+from kacflow.cli.options import AsJson, Threads
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Drawing:
 
     n_points: Annotated[
         int | None,
-        _option(
+        option(
             "-n",
             "--points",
             parser=count,
@@ -24,34 +25,30 @@ class Drawing:
     ] = None
     size: Annotated[
         str | None,
-        _option(metavar="PIXELS", help="The longer side, or WIDTHxHEIGHT.  [default: 1024]"),
+        option(metavar="PIXELS", help="The longer side, or WIDTHxHEIGHT.  [default: 1024]"),
     ] = None
     color: Annotated[
         Literal["density", "map"],
         Option("--color", "--colour", help="Shade by log density, or tint by the last map."),
     ] = "density"
     colormap: Annotated[
-        str | None, _option(metavar="NAME", help="One of Matplotlib's, for the density.")
+        str | None, option(metavar="NAME", help="One of Matplotlib's, for the density.")
     ] = None
     background: Annotated[str, Option(metavar="COLOUR", help="A name, or #RRGGBB.")] = "white"
     path: Annotated[bool, Option("--path", help="Join each point to the next.")] = False
-    start: Annotated[str | None, _option(metavar="X,Y[,Z]", help="Draw one orbit from here.")] = (
-        None
-    )
+    start: Annotated[str | None, option(metavar="X,Y[,Z]", help="Draw one orbit from here.")] = None
     view: Annotated[
         str | None,
-        _option(metavar="AZ,EL", help="Azimuth and elevation in degrees, in 3D.  [default: 30,20]"),
+        option(metavar="AZ,EL", help="Azimuth and elevation in degrees, in 3D.  [default: 30,20]"),
     ] = None
     extent: Annotated[
-        str | None, _option(metavar="L,R,B,T", help="Show this box, and not the whole attractor.")
+        str | None, option(metavar="L,R,B,T", help="Show this box, and not the whole attractor.")
     ] = None
     antialias: Annotated[int, Option(metavar="N", help="Cells to a pixel's side.")] = 2
     seed: Annotated[
-        int | None, _option(metavar="N", help="Gives the same picture on any number of threads.")
+        int | None, option(metavar="N", help="Gives the same picture on any number of threads.")
     ] = None
-    n_threads: Annotated[
-        int | None, _option("--threads", metavar="N", help="By default, all cores.")
-    ] = None
+    n_threads: Threads = None
 
 
 @with_groups
@@ -66,14 +63,14 @@ def fractal(
     drawing: Drawing,
     entry: Annotated[
         str | None,
-        _option("--entry", "--name", metavar="NAME", help="Which, if the file has several."),
+        option("--entry", "--name", metavar="NAME", help="Which, if the file has several."),
     ] = None,
     measures: Annotated[
         bool, Option("--dimension", help="Estimate the box-counting dimension too.")
     ] = False,
     output: Annotated[
         str | None,
-        _option(
+        option(
             "-o",
             "--output",
             metavar="FILE",
@@ -81,7 +78,7 @@ def fractal(
         ),
     ] = None,
     plot: Annotated[
-        str | None, _option(metavar="FILE", help="Write the picture, when -o has the orbit.")
+        str | None, option(metavar="FILE", help="Write the picture, when -o has the orbit.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

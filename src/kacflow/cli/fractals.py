@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from kacflow.arguments import check_count
+from kacflow.cli.flags import given
 from kacflow.cli.fractal_command import Drawing
-from kacflow.cli.options import Outputs, given
+from kacflow.cli.options import Outputs
 from kacflow.cli.reports import Report, check_outputs, publish
 from kacflow.errors import InputError
 from kacflow.fractals.attractor import box_dimension
-from kacflow.fractals.drawing import PICTURES, draw_fractal
+from kacflow.fractals.drawing import draw_fractal
 from kacflow.fractals.files import read_ifs
 from kacflow.fractals.gallery import BUILT_INS, fractal
 from kacflow.fractals.system import MOST_POINTS, ORBIT_STEPS, AffineSystem
+from kacflow.io.writing import PICTURES
 
 _TABLES = (".csv", ".tsv", ".parquet")
 

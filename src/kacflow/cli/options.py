@@ -1,37 +1,26 @@
 """The options that commands share, in groups."""
 
-import dataclasses
-import functools
-import inspect
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
-
-def count(text: str) -> int:
-    """A whole number, which may be written as 1e5."""
-    if not float(text).is_integer():
-        raise typer.BadParameter(f"{text} is not a whole number.")
-    return int(float(text))
-
-
-def _option(*flags: str, metavar: str, help: str, **settings: Any) -> Any:
-    return Option(*flags, metavar=metavar, help=help, show_default=False, **settings)
-
+from kacflow.cli.flags import count, option
 
 _DATA_HELP = "A table: delimited text, xlsx or Parquet. - is standard input."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA_HELP)]
 OptionalData = Annotated[str | None, Argument(metavar="[DATA]", help=_DATA_HELP)]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
+Threads = Annotated[int | None, option("--threads", metavar="N", help="By default, all cores.")]
+DecimalMark = Annotated[
+    str | None, option(metavar="MARK", help="The decimal mark, . or , if it is in doubt.")
+]
 By = Annotated[
-    str | None, _option(metavar="NAME", help="Run one series for each value of this column.")
+    str | None, option(metavar="NAME", help="Run one series for each value of this column.")
 ]
 Quantiles = Annotated[
     list[float] | None,
-    _option("--quantile", metavar="LEVEL", help="Report this quantile, from 0 to 1. Repeatable."),
+    option("--quantile", metavar="LEVEL", help="Report this quantile, from 0 to 1. Repeatable."),
 ]
 
 
@@ -44,41 +33,39 @@ class Setup:
     ]
     settings: Annotated[
         list[str] | None,
-        _option("--set", metavar="NAME=VALUE", help="Set a parameter of the model. Repeatable."),
+        option("--set", metavar="NAME=VALUE", help="Set a parameter of the model. Repeatable."),
     ] = None
     params: Annotated[
-        str | None, _option(metavar="FILE", help="Take the parameters from a saved fit.")
+        str | None, option(metavar="FILE", help="Take the parameters from a saved fit.")
     ] = None
     columns: Annotated[
         list[str] | None,
-        _option("--column", metavar="NAME", help="An observed column. Repeatable."),
+        option("--column", metavar="NAME", help="An observed column. Repeatable."),
     ] = None
     time: Annotated[
         str | None,
-        _option(metavar="NAME", help="The column of times. Without it, there is one step a row."),
+        option(metavar="NAME", help="The column of times. Without it, there is one step a row."),
     ] = None
     t0: Annotated[
         str | None,
-        _option(
-            metavar="TIME", help="When the state has its initial law, if before the first row."
-        ),
+        option(metavar="TIME", help="When the state has its initial law, if before the first row."),
     ] = None
     dt: Annotated[
-        float | None, _option(metavar="STEP", help="Cut gaps into substeps of at most this.")
+        float | None, option(metavar="STEP", help="Cut gaps into substeps of at most this.")
     ] = None
     unit: Annotated[
         str | None,
-        _option("--unit", metavar="UNIT", help="What dates are counted in: millisecond to year."),
+        option("--unit", metavar="UNIT", help="What dates are counted in: millisecond to year."),
     ] = None
     covariates: Annotated[
         list[str] | None,
-        _option("--covariate", metavar="NAME", help="A column for the model's `u`. Repeatable."),
+        option("--covariate", metavar="NAME", help="A column for the model's `u`. Repeatable."),
     ] = None
     covariate_file: Annotated[
-        str | None, _option(metavar="FILE", help="A table of covariates at times of their own.")
+        str | None, option(metavar="FILE", help="A table of covariates at times of their own.")
     ] = None
     covariate_time: Annotated[
-        str | None, _option(metavar="NAME", help="The column of times in --covariate-file.")
+        str | None, option(metavar="NAME", help="The column of times in --covariate-file.")
     ] = None
     interpolation: Annotated[
         Literal["previous", "linear"], Option(help="A covariate between two of its times.")
@@ -87,9 +74,7 @@ class Setup:
         bool | None,
         Option("--day-first/--month-first", help="How to read a date such as 01/02/2024."),
     ] = None
-    decimal: Annotated[
-        str | None, _option(metavar="MARK", help="The decimal mark, . or , if it is in doubt.")
-    ] = None
+    decimal: DecimalMark = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +83,7 @@ class Particles:
 
     n_particles: Annotated[
         int | None,
-        _option(
+        option(
             "-n",
             "--particles",
             parser=count,
@@ -108,22 +93,22 @@ class Particles:
     ] = None
     budget: Annotated[
         int | None,
-        _option(parser=count, metavar="MOVES", help="The most particle-moves without -n."),
+        option(parser=count, metavar="MOVES", help="The most particle-moves without -n."),
     ] = None
     resampling: Annotated[
         str | None,
-        _option(
+        option(
             metavar="SCHEME",
             help="systematic (the default), stratified, residual, multinomial or mckean.",
         ),
     ] = None
     ess_threshold: Annotated[
         float | None,
-        _option(metavar="SHARE", help="Resample when ESS / N is below this.  [default: 0.5]"),
+        option(metavar="SHARE", help="Resample when ESS / N is below this.  [default: 0.5]"),
     ] = None
     jitter: Annotated[
         float | None,
-        _option(metavar="SHARE", help="Renew this share of the state's sd after resampling."),
+        option(metavar="SHARE", help="Renew this share of the state's sd after resampling."),
     ] = None
     guided: Annotated[
         bool | None,
@@ -139,16 +124,16 @@ class Ensemble:
         Literal["perturbed", "etkf", "letkf"] | None, Option(help="The ensemble's update.")
     ] = None
     inflation: Annotated[
-        float | None, _option(metavar="FACTOR", help="Widen the ensemble after each update.")
+        float | None, option(metavar="FACTOR", help="Widen the ensemble after each update.")
     ] = None
     localization: Annotated[
-        float | None, _option(metavar="DISTANCE", help="The half-width of letkf's taper.")
+        float | None, option(metavar="DISTANCE", help="The half-width of letkf's taper.")
     ] = None
     rotate: Annotated[
         bool | None, Option("--rotate/--no-rotate", help="Mix the members (the default), or not.")
     ] = None
     n_runs: Annotated[
-        int | None, _option("--runs", metavar="N", help="Independent ensembles, for error bars.")
+        int | None, option("--runs", metavar="N", help="Independent ensembles, for error bars.")
     ] = None
 
 
@@ -157,11 +142,9 @@ class Running:
     """Keyword arguments of everything that is random."""
 
     seed: Annotated[
-        int | None, _option(metavar="N", help="Gives the same result on any number of threads.")
+        int | None, option(metavar="N", help="Gives the same result on any number of threads.")
     ] = None
-    n_threads: Annotated[
-        int | None, _option("--threads", metavar="N", help="By default, all cores.")
-    ] = None
+    n_threads: Threads = None
     backend: Annotated[
         Literal["compiled", "python"], Option(help="python runs the model uncompiled.")
     ] = "compiled"
@@ -175,7 +158,7 @@ class Cluster:
     """Where the work runs: see `cluster.connected`."""
 
     scheduler: Annotated[
-        str | None, _option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+        str | None, option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
     ] = None
 
 
@@ -188,7 +171,7 @@ class Filtering:
     particles: Particles = Particles()
     n_islands: Annotated[
         int | None,
-        _option("--islands", parser=count, metavar="N", help="Spread the particles over islands."),
+        option("--islands", parser=count, metavar="N", help="Spread the particles over islands."),
     ] = None
     ensemble: Ensemble = Ensemble()
     running: Running = Running()
@@ -205,10 +188,10 @@ class Smoothing:
         ),
     ] = "auto"
     lag: Annotated[
-        int | None, _option(metavar="ROWS", help="Use the data up to this many rows later.")
+        int | None, option(metavar="ROWS", help="Use the data up to this many rows later.")
     ] = None
     n_paths: Annotated[
-        int | None, _option("--paths", parser=count, metavar="N", help="Paths to sample backward.")
+        int | None, option("--paths", parser=count, metavar="N", help="Paths to sample backward.")
     ] = None
     particles: Particles = Particles()
     running: Running = Running()
@@ -242,16 +225,16 @@ class Effort:
     ] = "auto"
     n_particles: Annotated[
         int | None,
-        _option("-n", "--particles", parser=count, metavar="N", help="For each run of the filter."),
+        option("-n", "--particles", parser=count, metavar="N", help="For each run of the filter."),
     ] = None
     n_starts: Annotated[
-        int | None, _option("--starts", metavar="N", help="Points to search from.")
+        int | None, option("--starts", metavar="N", help="Points to search from.")
     ] = None
     n_draws: Annotated[
         int | None,
-        _option("--draws", parser=count, metavar="N", help="What the draws must be worth."),
+        option("--draws", parser=count, metavar="N", help="What the draws must be worth."),
     ] = None
-    n_chains: Annotated[int | None, _option("--chains", metavar="N", help="Markov chains.")] = None
+    n_chains: Annotated[int | None, option("--chains", metavar="N", help="Markov chains.")] = None
     profile: Annotated[
         bool, Option("--profile", help="Take every interval from a profile likelihood.")
     ] = False
@@ -261,24 +244,24 @@ class Effort:
 @dataclass(frozen=True)
 class Fitting:
     free: Annotated[
-        list[str] | None, _option(metavar="NAME", help="Fit only this parameter. Repeatable.")
+        list[str] | None, option(metavar="NAME", help="Fit only this parameter. Repeatable.")
     ] = None
     start: Annotated[
-        list[str] | None, _option(metavar="NAME=VALUE", help="Search from here. Repeatable.")
+        list[str] | None, option(metavar="NAME=VALUE", help="Search from here. Repeatable.")
     ] = None
     priors: Annotated[
         list[str] | None,
-        _option("--prior", metavar="NAME=LAW", help="As 'sigma=LogNormal(0, 1)'. Repeatable."),
+        option("--prior", metavar="NAME=LAW", help="As 'sigma=LogNormal(0, 1)'. Repeatable."),
     ] = None
     effort: Effort = Effort()
     save: Annotated[
-        str | None, _option(metavar="FILE", help="Save the fit as JSON, for --params or --resume.")
+        str | None, option(metavar="FILE", help="Save the fit as JSON, for --params or --resume.")
     ] = None
     resume: Annotated[
-        str | None, _option(metavar="FILE", help="Go on from a saved fit, and update it.")
+        str | None, option(metavar="FILE", help="Go on from a saved fit, and update it.")
     ] = None
     trace_plot: Annotated[
-        str | None, _option(metavar="FILE", help="Write a picture of the chains or the search.")
+        str | None, option(metavar="FILE", help="Write a picture of the chains or the search.")
     ] = None
     running: Running = Running()
     device: Device = "cpu"
@@ -289,19 +272,19 @@ class Fitting:
 class Horizon:
     h: Annotated[
         int | None,
-        _option(
+        option(
             "--steps", "--horizon", parser=count, metavar="N", help="Rows ahead.  [default: 10]"
         ),
     ] = None
     future: Annotated[
-        str | None, _option(metavar="FILE", help="The rows ahead: their --time and --covariate.")
+        str | None, option(metavar="FILE", help="The rows ahead: their --time and --covariate.")
     ] = None
 
 
 @dataclass(frozen=True)
 class Checkpointing:
     checkpoint: Annotated[
-        str | None, _option(metavar="FILE", help="Save after each row, and resume if it exists.")
+        str | None, option(metavar="FILE", help="Save after each row, and resume if it exists.")
     ] = None
     resume: Annotated[
         Literal["auto", "replay", "onward"],
@@ -313,7 +296,7 @@ class Checkpointing:
 class Outputs:
     table: Annotated[
         str | None,
-        _option(
+        option(
             "-o",
             "--output",
             metavar="FILE",
@@ -321,53 +304,6 @@ class Outputs:
         ),
     ] = None
     plot: Annotated[
-        str | None, _option(metavar="FILE", help="Write a picture: .png, .svg or .pdf.")
+        str | None, option(metavar="FILE", help="Write a picture: .png, .svg or .pdf.")
     ] = None
     as_json: AsJson = False
-
-
-_FLAGS = {
-    "n_particles": "-n",
-    "guided": "--guided or --bootstrap",
-    "columns": "--column",
-    "covariates": "--covariate",
-    "quantiles": "--quantile",
-}
-
-
-def flag_of(name: str) -> str:
-    """The option behind a keyword argument."""
-    return _FLAGS.get(name, "--" + name.removeprefix("n_").replace("_", "-"))
-
-
-def given(*groups: Any) -> dict[str, Any]:
-    """The options that have a value, as keyword arguments."""
-    return {k: v for group in groups for k, v in vars(group).items() if v is not None}
-
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each argument that is a dataclass as its fields, and gather them again."""
-
-    @functools.wraps(command)
-    def run(**values: Any) -> None:
-        _call(command, values)
-
-    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in _flatten(command)]
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return run
-
-
-def _flatten(function: Any) -> Iterator[inspect.Parameter]:
-    for p in inspect.signature(function).parameters.values():
-        yield from _flatten(p.annotation) if dataclasses.is_dataclass(p.annotation) else [p]
-
-
-def _call(function: Any, values: dict[str, Any]) -> Any:
-    arguments = {
-        name: _call(p.annotation, values)
-        if dataclasses.is_dataclass(p.annotation)
-        else values[name]
-        for name, p in inspect.signature(function).parameters.items()
-    }
-    return function(**arguments)

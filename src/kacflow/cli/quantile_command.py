@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from kacflow.cli.options import Data, Outputs, _option, with_groups
+from kacflow.cli.flags import option, with_groups
+from kacflow.cli.options import Data, DecimalMark, Outputs, Threads
 
 
 @with_groups
@@ -12,11 +13,11 @@ def quantile(
     outputs: Outputs,
     data: Data = "-",
     column: Annotated[
-        str | None, _option(metavar="NAME", help="Not needed if there is one column of numbers.")
+        str | None, option(metavar="NAME", help="Not needed if there is one column of numbers.")
     ] = None,
     levels: Annotated[
         list[float] | None,
-        _option(
+        option(
             "--level",
             "--quantile",
             metavar="LEVEL",
@@ -28,12 +29,8 @@ def quantile(
         Option(help="The sketch takes rows in any order; Robbins-Monro needs a random one."),
     ] = "sketch",
     confidence: Annotated[float, Option(metavar="SHARE", help="That of the intervals.")] = 0.95,
-    decimal: Annotated[
-        str | None, _option(metavar="MARK", help="The decimal mark, . or , if it is in doubt.")
-    ] = None,
-    n_threads: Annotated[
-        int | None, _option("--threads", metavar="N", help="By default, all cores.")
-    ] = None,
+    decimal: DecimalMark = None,
+    n_threads: Threads = None,
     seed: Annotated[int | None, Option(hidden=True)] = None,  # common to all, but nothing is drawn
 ) -> None:
     """Find a column's quantiles, in constant memory.

@@ -8,7 +8,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,13 +17,12 @@ from kacflow.cli.options import Outputs
 from kacflow.errors import InputError
 from kacflow.filtering.estimates import Estimates
 from kacflow.io import atomic_path, check_writable, refuse_overwrite, write_table
-from kacflow.io.writing import check_table_name, spell_dates
+from kacflow.io.writing import check_picture_name, check_table_name, spell_dates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 NOT_CONVERGED, INTERRUPTED = 1, 130
-_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _ANSWERS = (type(None), str, int, float, dict, np.ndarray, np.generic, Estimates)
 
 
@@ -66,19 +64,24 @@ def check_outputs(outputs: Outputs, inputs: Sequence[str | None]) -> None:
         check_writable(str(path))
     if table is not None:
         check_table_name(table)
-    if plot is not None and Path(plot).suffix.lower() not in _PICTURES:
-        raise InputError(f"Cannot write {plot}: end the name in one of {', '.join(_PICTURES)}.")
+    if plot is not None:
+        check_picture_name(plot)
     if table and plot and os.path.realpath(table) == os.path.realpath(plot):
         raise InputError(f"-o and --plot both name {plot}.")
+
+
+def write_figure(path: str, figure: "Figure") -> str:
+    """Returns a note that says so."""
+    with atomic_path(path) as temporary:
+        figure.savefig(temporary, dpi=130)
+    return f"Wrote {path}."
 
 
 def publish(report: Report, outputs: Outputs, notes: Sequence[str] = ()) -> None:
     """Files come first, so that a reader who closes the pipe does not lose them."""
     notes = list(notes)
     if outputs.plot is not None and report.plot is not None:
-        with atomic_path(outputs.plot) as temporary:
-            report.plot().savefig(temporary, dpi=130)
-        notes.append(f"Wrote {outputs.plot}.")
+        notes.append(write_figure(outputs.plot, report.plot()))
     if outputs.table is not None and report.table is not None:
         if outputs.table != "-":
             notes.append(f"Wrote {outputs.table}.")

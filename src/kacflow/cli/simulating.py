@@ -2,8 +2,9 @@
 
 import dataclasses
 
+from kacflow.cli.flags import given
 from kacflow.cli.jobs import Job
-from kacflow.cli.options import Running, given
+from kacflow.cli.options import Running
 from kacflow.cli.reports import Report, labelled
 from kacflow.cli.timing import read_timing
 from kacflow.errors import InputError

@@ -11,8 +11,9 @@ import numpy as np
 
 from kacflow.cli import inputs
 from kacflow.cli.console import complain, reworded, say
+from kacflow.cli.flags import flag_of, given
 from kacflow.cli.jobs import load_model, on_the_fits_clock
-from kacflow.cli.options import Checkpointing, Particles, Running, Setup, flag_of, given
+from kacflow.cli.options import Checkpointing, Particles, Running, Setup
 from kacflow.cli.reports import fields_of, to_json
 from kacflow.cli.resuming import History, Refusal, Row, Rows, new_rows
 from kacflow.cli.timing import clock_options

@@ -14,6 +14,7 @@ from kacflow.filtering.checkpoint import Path
 from kacflow.filtering.ensemble.filter import ensemble_filter
 from kacflow.filtering.forecasting import DEFAULT_LEVELS, Forecast
 from kacflow.filtering.kalman.filter import kalman_filter
+from kacflow.filtering.kalman.model import usual_filter
 from kacflow.filtering.model import Model
 from kacflow.filtering.particle import particle_filter
 from kacflow.filtering.results import FilterResult
@@ -26,7 +27,7 @@ from kacflow.fitting.maximum import CONFIDENCE, profiler_of
 from kacflow.fitting.origin import Origin
 from kacflow.fitting.outcome import Outcome
 from kacflow.fitting.profiles import Profile
-from kacflow.fitting.setup import Setup, choose_likelihood
+from kacflow.fitting.setup import Setup
 from kacflow.fitting.unknowns import by_name
 from kacflow.fitting.watch import Watch
 from kacflow.laws.streams import Seed, seed_sequence
@@ -198,7 +199,7 @@ class Fit:
         With no `data` it takes the fit's own, and its times. `plug_in` treats the estimate as
         certain. The log-likelihood is that at the estimate either way. Forecasts are widened too.
         """
-        function = FILTERS[choose_likelihood(self.model, "auto")]
+        function = FILTERS[usual_filter(self.model)]
         if function is kalman_filter:
             options = {k: v for k, v in options.items() if k not in ("seed", "n_threads")}
         return self.run(function, data, plug_in, **options)  # type: ignore[no-any-return]

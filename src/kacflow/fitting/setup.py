@@ -13,7 +13,7 @@ from kacflow.engine.executors import Executor
 from kacflow.engine.kernels import check_backend
 from kacflow.engine.parameters import REQUIRED, Parameter, Prior, check_names
 from kacflow.errors import InputError
-from kacflow.filtering.kalman.model import has_exact_filter
+from kacflow.filtering.kalman.model import usual_filter
 from kacflow.filtering.model import Model, check_model, defines
 from kacflow.filtering.problem import Problem, Timing, pose
 from kacflow.fitting.priors import Priors, check_prior, narrowed
@@ -139,15 +139,6 @@ def check_likelihood(likelihood: str) -> None:
     check_choice("likelihood", likelihood, LIKELIHOODS)
 
 
-def choose_likelihood(model: Model, likelihood: str) -> str:
-    check_likelihood(likelihood)
-    if likelihood != "auto":
-        return likelihood
-    if has_exact_filter(model):
-        return "kalman"
-    return "ensemble" if defines(model, "geometry") else "particle"
-
-
 def _priors_and_ends(
     cls: type[Model], names: list[str], choices: Choices
 ) -> tuple[dict[str, Prior | None], dict[str, tuple[float, float]]]:
@@ -175,6 +166,7 @@ def set_up(
     model: Any, data: Any, timing: Timing, choices: Choices, likelihood: str, backend: str
 ) -> Setup:
     check_backend(backend)
+    check_likelihood(likelihood)
     cls, names = class_of(model), free_names(model, choices)
     if not names:
         raise InputError(f"{cls.__name__} has no free parameter to fit.")
@@ -207,7 +199,7 @@ def set_up(
         problem._replace(model=first),
         unknowns,
         None if choices.priors is None else Priors.of(unknowns, priors),
-        choose_likelihood(first, likelihood),
+        usual_filter(first) if likelihood == "auto" else likelihood,
         backend,
     )
 

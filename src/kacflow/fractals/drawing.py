@@ -21,13 +21,13 @@ from kacflow.fractals.frames import Frame, frame_around, rotation_of, sizes_of
 from kacflow.fractals.kernels import Canvas, Game, orbits, player
 from kacflow.fractals.system import MOST_POINTS, ORBIT_STEPS, AffineSystem
 from kacflow.io.atomic import PathLike, atomic_path
+from kacflow.io.writing import check_picture_name
 from kacflow.laws.streams import Seed, child_seed, seed_sequence, seeded_words
 from kacflow.plots.densities import LAYER_COLORS, paints, plot_picture, shade
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 _POINTS_PER_PIXEL = 50
 _TASK = 1 << 19  # points
 _MOST_IN_A_CELL = 2**31 - 1
@@ -84,11 +84,6 @@ class Picture:
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.n_points:,} points on {self.width:,} x {self.height:,} pixels"
-
-
-def check_picture_name(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in PICTURES:
-        raise InputError(f"Cannot write {path}: end the name in one of {', '.join(PICTURES)}.")
 
 
 def draw_fractal(

@@ -6,7 +6,6 @@ notes. Those between go to the scanner, which hands back any row that is not pla
 
 import codecs
 import io
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -15,8 +14,9 @@ from itertools import chain, islice
 import numpy as np
 
 from kacflow.errors import InputError
-from kacflow.io import live, reading, sources
+from kacflow.io import reading, sources
 from kacflow.io.atomic import PathLike
+from kacflow.io.chunks import is_json, read_chunks
 from kacflow.io.layout import Layout, find_layout, is_blank
 from kacflow.io.numerals import evident_mark
 from kacflow.io.records import choose_column, json_column, parquet_column
@@ -66,10 +66,10 @@ class Column:
 
     def __init__(self, source: PathLike, name: str | None, decimal: str | None) -> None:
         reading.check_decimal(decimal)
-        self.source = "standard input" if os.fspath(source) == "-" else os.fspath(source)
+        self.source = sources.name_of(source)
         self.name, self._wanted, self._decimal = "", name, decimal
         self.skipped: tuple[int, ...] = ()
-        arrays = self._read(live._chunks(source))
+        arrays = self._read(read_chunks(source))
         self._arrays = chain(list(islice(arrays, 1)), arrays)
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -78,7 +78,7 @@ class Column:
     def _read(self, chunks: Iterator[bytes]) -> Iterator[np.ndarray]:
         first = _gather(chunks, 8)
         chunks = chain([first], chunks)
-        if reading._is_parquet(first):
+        if reading.is_parquet(first):
             yield from self._named(parquet_column(self.source, chunks, self._wanted))
         elif reading.is_binary(first):
             grid = sources.read_workbook(self.source, b"".join(chunks), self._decimal or ".")
@@ -86,7 +86,7 @@ class Column:
         else:
             chunks = _plain_text(first, chunks)
             start = _gather(chunks, _HEAD + _TAIL)
-            if live._is_json(start[:_HEAD].lstrip().partition(b"\n")[0].decode(errors="replace")):
+            if is_json(start[:_HEAD].lstrip().partition(b"\n")[0].decode(errors="replace")):
                 yield from self._named(
                     json_column(self.source, chain([start], chunks), self._wanted)
                 )
@@ -125,7 +125,7 @@ class Column:
 
     def _assemble(self, grid: Grid, header: Sequence[str]) -> Table:
         layout = Layout(self._layout.width, tuple(header), 0, len(grid.rows), ())
-        return reading._assemble(grid, layout, None, self._decimal)
+        return reading.assemble(grid, layout, None, self._decimal)
 
     def _numbers(self, table: Table) -> np.ndarray:
         """The first cells with a decimal mark settle it for the rest."""

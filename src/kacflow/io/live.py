@@ -1,17 +1,9 @@
 """Rows as they arrive: delimited text or JSON lines, from a pipe or a file."""
 
-import codecs
-import io
-import json
-import os
-import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,14 +11,13 @@ from kacflow.errors import InputError
 from kacflow.io import reading, sources
 from kacflow.io.atomic import PathLike
 from kacflow.io.cells import cell_kind
+from kacflow.io.chunks import is_json, json_cells, line_batches, read_chunks
 from kacflow.io.dates import evident_day_first
 from kacflow.io.layout import is_blank
 from kacflow.io.numerals import evident_mark, is_missing
 from kacflow.io.table import Table
 
-_CHUNK = 1 << 16
 _MOST_TITLES = 100  # lines to wait for a first row of data
-_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Arrival(NamedTuple):
@@ -57,18 +48,18 @@ class LiveTable:
     ) -> None:
         """`names` are for input that goes on without its header."""
         reading.check_decimal(decimal)
-        self.source = "standard input" if os.fspath(source) == "-" else os.fspath(source)
+        self.source = sources.name_of(source)
         self.head: Table | None = None
         self.day_first, self.decimal = day_first, decimal
         self._arrivals: Iterator[Arrival] = iter(())
-        chunks = _chunks(source)
+        chunks = read_chunks(source)
         first = next(chunks, b"")
         if reading.is_binary(first):  # of no use until it is whole
             data = first + b"".join(chunks)
             table = self.head = reading.parse_table(self.source, data, day_first, decimal)
             self._arrivals = (Arrival(int(n), table.take([i])) for i, n in enumerate(table.lines))
             return
-        batches, lines = _line_batches(chain([first], chunks)), []
+        batches, lines = line_batches(chain([first], chunks)), []
         for batch in batches:
             lines += batch
             if self._start(lines, chain.from_iterable(batches), names):
@@ -85,7 +76,7 @@ class LiveTable:
             return False
         if filled[0] in ("[", "{") or filled[0].startswith("[{"):
             raise InputError(f"{self.source} is one JSON document. Give one object on each line.")
-        if any(map(_is_json, filled)):
+        if any(map(is_json, filled)):
             numbered = enumerate(chain(lines, later), 1)
             self._arrivals = (self._from_json(n, line) for n, line in numbered if line.strip())
             rows = (self._from_json(n, line).row for n, line in enumerate(lines, 1))
@@ -141,17 +132,9 @@ class LiveTable:
                 yield self._row(n, dict(zip(self._names, cells, strict=False)))
 
     def _from_json(self, n: int, line: str) -> Arrival:
-        try:
-            # Numbers stay as they were written, to be read like any other cell.
-            record: Any = json.loads(line, parse_float=str, parse_int=str, parse_constant=str)
-        except (ValueError, RecursionError):
-            record = None
-        if isinstance(record, list):
-            record = {str(j): value for j, value in enumerate(record, 1)}
-        if not (isinstance(record, dict) and record):
+        if not (cells := json_cells(line)):
             return self._refusal(n, "it is not a JSON object or array of values.")
-        cells = {k: "" if v is None else str(v).strip() for k, v in record.items()}
-        return self._row(n, cells, ".")
+        return self._row(n, {name: str(cell).strip() for name, cell in cells.items()}, ".")
 
     def _row(self, n: int, cells: dict[str, str], decimal: str | None = None) -> Arrival:
         table = Table(self.source, {name: [cell] for name, cell in cells.items()}, np.array([n]))
@@ -162,48 +145,6 @@ class LiveTable:
         return Arrival(n, InputError(f"{self.source}, line {n}: {reason}"))
 
 
-def _is_json(line: str) -> bool:
-    """An object, or an array that is not a [title]."""
-    return re.match(r'{\s*"|\[\s*(-?\d|"|null|NaN).*]$', line) is not None
-
-
 def _closed(lines: list[str]) -> list[str]:
     """Blank out any line with an open quote, which is a bad row and not the start of a long one."""
     return ["\n" if line.count('"') % 2 else line for line in lines]
-
-
-def _chunks(source: PathLike) -> Iterator[bytes]:
-    """Whatever bytes have come, without waiting for more."""
-    try:
-        is_piped = os.fspath(source) == "-"
-        with (
-            nullcontext(sys.stdin.buffer)
-            if is_piped
-            else Path(source).expanduser().open("rb") as file
-        ):
-            yield from iter(lambda: file.read1(_CHUNK), b"")  # type: ignore[union-attr]
-    except OSError as error:
-        raise InputError(f"Cannot read {source}: {error.strerror or error}.") from error
-
-
-def _line_batches(chunks: Iterator[bytes]) -> Iterator[list[str]]:
-    """The lines that each chunk completes. Bytes that are not text spoil only their own cell."""
-    first = next(chunks)
-    if first in (b"\xff", b"\xfe"):  # half a byte-order mark
-        first += next(chunks, b"")
-    is_wide = first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding, errors = ("utf-16", "replace") if is_wide else ("utf-8-sig", "surrogateescape")
-    text = codecs.getincrementaldecoder(encoding)(errors)
-    decoder, rest = io.IncrementalNewlineDecoder(text, translate=True), ""
-    for chunk in chain([first], chunks):
-        *whole, rest = (rest + decoder.decode(chunk)).split("\n")
-        yield [_mended(line) + "\n" for line in whole]
-    if rest := rest + decoder.decode(b"", final=True):
-        yield [_mended(rest)]
-
-
-def _mended(line: str) -> str:
-    """A line that is not UTF-8 is Windows-1252. A stream cannot wait for more to go by."""
-    if not _UNDECODED.search(line):
-        return line
-    return line.encode(errors="surrogateescape").decode("cp1252", "replace")

@@ -41,17 +41,17 @@ def check_decimal(decimal: str | None) -> None:
         raise InputError(f"--decimal (in Python, decimal=) must be '.' or ',', not {decimal!r}.")
 
 
-def _is_parquet(data: bytes) -> bool:
+def is_parquet(data: bytes) -> bool:
     return data.startswith(b"PAR1") and b"\0" in data
 
 
 def is_binary(data: bytes) -> bool:
     """Whether these first bytes are those of a workbook or a Parquet file."""
-    return _is_parquet(data) or data.startswith(_WORKBOOK_SIGNATURES)
+    return is_parquet(data) or data.startswith(_WORKBOOK_SIGNATURES)
 
 
 def parse_table(name: str, data: bytes, day_first: bool | None, decimal: str | None) -> Table:
-    if _is_parquet(data):
+    if is_parquet(data):
         header, columns = sources.read_parquet(name, data)
         if not columns[0]:
             raise InputError(f"{name} has no data rows.")
@@ -62,7 +62,7 @@ def parse_table(name: str, data: bytes, day_first: bool | None, decimal: str | N
         layout = find_layout(grid)
     else:
         grid, layout = split_text(name, sources.decode(name, data), decimal)
-    return _assemble(grid, layout, day_first, decimal)
+    return assemble(grid, layout, day_first, decimal)
 
 
 def read_table(
@@ -155,7 +155,7 @@ def _all_values(grid: Grid, layout: Layout) -> bool:
     return layout.header is not None or not re.search("[a-df-z]", " ".join(grid.rows[layout.start]))
 
 
-def _assemble(grid: Grid, layout: Layout, day_first: bool | None, decimal: str | None) -> Table:
+def assemble(grid: Grid, layout: Layout, day_first: bool | None, decimal: str | None) -> Table:
     body = range(layout.start, layout.stop)
     # An empty cell that is alone on its line was quoted, so it is a value.
     blank = [

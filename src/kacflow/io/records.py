@@ -1,6 +1,5 @@
 """A column of numbers, part by part, from the formats that name their cells."""
 
-import json
 from collections.abc import Iterator
 from itertools import chain, count
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from kacflow.errors import InputError
-from kacflow.io import live, reading
+from kacflow.io import reading
+from kacflow.io.chunks import json_cells, line_batches
 from kacflow.io.table import Table
 
 Parts = Iterator[tuple[str, np.ndarray]]  # the column's name, and some of its values
@@ -34,18 +34,14 @@ def choose_column(table: Table, name: str | None) -> str:
 
 def json_column(source: str, chunks: Iterator[bytes], name: str | None) -> Parts:
     """A line that lacks the column has a missing value."""
-    decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
 
     def cells_of(line: int, text: str) -> dict[str, Any]:
-        try:
-            record = decode(text)
-            items = enumerate(record, 1) if isinstance(record, list) else record.items()
-        except (ValueError, AttributeError, RecursionError):
-            raise InputError(f"{source}, line {line}: it is not a JSON object or array.") from None
-        return {str(key): "" if value is None else value for key, value in items}
+        if (cells := json_cells(text)) is None:
+            raise InputError(f"{source}, line {line}: it is not a JSON object or array.")
+        return cells
 
     chosen, first = None, 1
-    for batch in live._line_batches(chunks):
+    for batch in line_batches(chunks):
         rows = {
             line: cells_of(line, text) for line, text in enumerate(batch, first) if text.strip()
         }

@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 from kacflow.errors import InputError
 from kacflow.io.atomic import PathLike
 from kacflow.io.cells import spread
+from kacflow.io.chunks import read_chunks
 
 Row = tuple[str, ...]
 
@@ -31,15 +31,14 @@ class Grid:
     separator: str = ","
 
 
+def name_of(path: PathLike) -> str:
+    """For messages."""
+    return "standard input" if os.fspath(path) == "-" else os.fspath(path)
+
+
 def read_bytes(path: PathLike) -> tuple[str, bytes]:
     """The name to use in messages, and the contents. "-" is standard input."""
-    name = os.fspath(path)
-    try:
-        if name == "-":
-            return "standard input", sys.stdin.buffer.read()
-        return name, Path(name).expanduser().read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error
+    return name_of(path), b"".join(read_chunks(path))
 
 
 def decode(source: str, data: bytes) -> list[str]:

@@ -14,7 +14,8 @@ from kacflow.errors import InputError
 from kacflow.io.atomic import PathLike, atomic_path
 
 _CHUNK_ROWS = 1 << 15
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".gz", ".png", ".svg", ".pdf")
+PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".gz", *PICTURES)
 # A spreadsheet evaluates these, quoted or not. A signed number is harmless.
 _FORMULA = re.compile(r"\s*(?![-+]\d+(\.\d+)?\Z)[-+=@]|[\t\r]")
 # Every separator, since the reader, ours or a spreadsheet's, may guess another.
@@ -58,6 +59,11 @@ def write_table(path: PathLike, columns: Mapping[str, ArrayLike]) -> None:
         else:
             with temporary.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(_text(arrays, "\t" if suffix == ".tsv" else ","))
+
+
+def check_picture_name(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in PICTURES:
+        raise InputError(f"Cannot write {path}: end the name in one of {', '.join(PICTURES)}.")
 
 
 def check_table_name(path: PathLike) -> None:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from known_models import Fixed
 from numpy.testing import assert_allclose
 from statsmodels.datasets import co2, nile
 from statsmodels.tsa.statespace.initialization import Initialization
@@ -11,21 +12,6 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import kacflow as kac
 from kacflow.filtering.kalman import system
-
-
-class Fixed(kac.LinearGaussian):
-    start: tuple
-    move: tuple
-    sensor: tuple
-
-    def initial_moments(self):
-        return self.start
-
-    def transition_matrices(self):
-        return self.move
-
-    def observation_matrices(self):
-        return self.sensor
 
 
 class Varying(Fixed):

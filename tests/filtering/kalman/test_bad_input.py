@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from known_models import Fixed
 from numpy.testing import assert_allclose
 
 import kacflow as kac
@@ -14,19 +15,10 @@ from kacflow.filtering.kalman.model import has_exact_filter
 AR1 = kac.models.AR1
 
 
-class Pair(kac.LinearGaussian):
+class Pair(Fixed):
     start: tuple = ([0, 0], 1.0)
     move: tuple = (0.5, 1.0)
     sensor: tuple = (1.0, 1.0)
-
-    def initial_moments(self):
-        return self.start
-
-    def transition_matrices(self):
-        return self.move
-
-    def observation_matrices(self):
-        return self.sensor
 
 
 @pytest.mark.parametrize("n_rows", [3, 100])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from known_models import Fixed
 from numpy.testing import assert_allclose
 from statistics_checks import assert_mean_is
 
@@ -14,21 +15,6 @@ import kacflow as kac
 
 HUGE = Fraction(10**60)  # stands for an infinite variance
 exactly = np.vectorize(lambda x: HUGE if x == math.inf else Fraction(float(x)), otypes=[object])
-
-
-class Fixed(kac.LinearGaussian):
-    start: tuple
-    move: tuple
-    sensor: tuple
-
-    def initial_moments(self):
-        return self.start
-
-    def transition_matrices(self):
-        return self.move
-
-    def observation_matrices(self):
-        return self.sensor
 
 
 def rounded(variances):

@@ -262,6 +262,13 @@ def has_exact_filter(model: Any) -> TypeGuard[LinearGaussian]:
     return isinstance(model, LinearGaussian) and not overridden(model)
 
 
+def usual_filter(model: Model) -> str:
+    """What "auto" stands for."""
+    if has_exact_filter(model):
+        return "kalman"
+    return "ensemble" if defines(model, "geometry") else "particle"
+
+
 def pin_diffuse_start(model: Model) -> Model:
     """The model to simulate: a diffuse state cannot be drawn, so it starts at its mean."""
     if not isinstance(model, LinearGaussian) or model._start.is_proper:
