@@ -82,6 +82,8 @@ def test_iterated_filtering_alone_climbs_from_afar(series, by_kalman):
     assert (last.tau, last.log_likelihood) == (found.models[1].tau, found.log_likelihood[1, -1])
     assert found.plot().axes[2].lines[1].get_ydata()[-1] == last.tau
     assert f"{last.tau:.5g}" in repr(found)
+    with pytest.raises(kac.InputError, match="Did you mean tau"):
+        kac.iterated_filtering(Line, series, starts=starts[0], walk_sd={"tua": 0.1})
     for model in found.models:
         reached = kac.kalman_filter(model.exact(), series).log_likelihood
         assert reached > by_kalman.log_likelihood - 0.3

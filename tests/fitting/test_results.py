@@ -14,7 +14,7 @@ from scipy import optimize, stats
 from statistics_checks import assert_within_error
 
 import kacflow as kac
-from kacflow.fitting import averaging
+from kacflow.fitting import mixing
 from kacflow.fitting.watch import OutOfTime, Watch
 from kacflow.models import AR1, LocalLevel
 
@@ -119,7 +119,7 @@ def test_mixing_a_long_series_takes_no_more_memory_than_is_checked_for(estimate,
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 8 * len(long) * averaging._n_kept(averaging.N_DRAWS, ())
+    assert peak < 8 * len(long) * mixing._n_kept(mixing.N_DRAWS, ())
 
 
 def test_a_forecast_counts_the_memory_of_its_draws(estimate, monkeypatch):

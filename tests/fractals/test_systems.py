@@ -123,6 +123,8 @@ def test_single_maps_may_expand():
     assert np.isnan([*system.mean, *system.covariance.ravel(), *system.fixed_points[2]]).all()
     with pytest.raises(kac.InputError, match="unbounded"):
         kac.box_dimension(system)
+    with pytest.raises(kac.InputError, match="Pass a system"):
+        kac.box_dimension("fern")
     assert kac.draw_fractal(system, 10_000, size=32, seed=1).counts.sum() > 9000
     # Each stretches one way, and yet their products shrink.
     assert (

@@ -153,6 +153,21 @@ class Schedule(NamedTuple):
         """Between any two rows. Together they have no density."""
         return bool(self.n_moves[1:].max(initial=0) > 1)
 
+    def unrolled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """With a row for the start and for each substep.
+
+        Returns the old row whose gap holds each new one, the share of that gap that is then left,
+        and where the old rows are among the new.
+        """
+        counts = np.maximum(self.n_moves, 1)
+        counts[0] = self.n_moves[0] + 1
+        gap, own_rows = np.repeat(np.arange(len(counts)), counts), counts.cumsum() - 1
+        return (
+            gap,
+            (own_rows[gap] - np.arange(len(gap))) / np.maximum(self.n_moves[gap], 1),
+            own_rows,
+        )
+
     def take(self, rows: slice, first: int | None = None) -> "Schedule":
         """`first` is the number of moves before these rows, if it is known."""
         first = int(self.n_moves[: rows.start].sum()) if first is None else first

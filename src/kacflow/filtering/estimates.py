@@ -108,9 +108,7 @@ class Estimates:
 
         chosen = self._quantities() if names is None else [self[name] for name in names]
         tracks = [Track(one.names[0], one.mean, *one.band()) for one in chosen]
-        observed = (
-            {} if data is None else dict(zip(observed_names(data), data.values.T, strict=True))
-        )
+        observed = {} if data is None else observed_columns(data)
         return plot_tracks(self.index, self.index_name, tracks, observed, **options)
 
     def plot(self, names: Sequence[str] | None = None) -> "Figure":
@@ -134,6 +132,10 @@ class Estimates:
 def observed_names(series: Series) -> tuple[str, ...]:
     width = series.values.shape[1]
     return series.names or (("y",) if width == 1 else tuple(f"y[{i}]" for i in range(width)))
+
+
+def observed_columns(series: Series) -> dict[str, np.ndarray]:
+    return dict(zip(observed_names(series), series.values.T, strict=True))
 
 
 def to_frame(columns: dict[str, np.ndarray], index: Any, index_name: str | None) -> "pd.DataFrame":

@@ -10,7 +10,7 @@ import numpy as np
 
 from kacflow.engine.driver import Settings, Snapshot
 from kacflow.filtering.clock import as_stamps
-from kacflow.filtering.estimates import Estimates, observed_names
+from kacflow.filtering.estimates import Estimates, observed_columns
 from kacflow.filtering.layout import Task
 from kacflow.filtering.problem import Problem
 from kacflow.filtering.program import Program
@@ -64,7 +64,7 @@ class Forecast(Estimates):
 
         h, data = len(self.mean), self.past_data
         n = min(len(data.values), max(4 * h, 50))
-        columns = dict(zip(observed_names(data), data.values.T, strict=True))
+        columns = observed_columns(data)
         predicted = (
             dict(zip(self.observation.names, columns, strict=True)) if self.observation else {}
         )

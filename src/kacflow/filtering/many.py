@@ -12,7 +12,7 @@ import numpy as np
 from kacflow.compiler.threads import thread_count
 from kacflow.engine.executors import Executor, run_jobs, threads_per_job
 from kacflow.errors import InputError, KacflowError
-from kacflow.filtering.estimates import observed_names
+from kacflow.filtering.estimates import observed_columns
 from kacflow.filtering.model import Model
 from kacflow.filtering.particle import particle_filter
 from kacflow.filtering.series import SERIES_KEY, Series, format_label, is_pandas
@@ -56,8 +56,7 @@ class ManyResults(dict[Hashable, Result]):
         for key, run in runs.items():
             if not hasattr(run, "problem"):
                 raise InputError("Only filters and smoothers share a picture. Plot each result.")
-            one, series = run[run.names[0]], run.problem.series
-            observed = dict(zip(observed_names(series), series.values.T, strict=True))
+            one, observed = run[run.names[0]], observed_columns(run.problem.series)
             track = Track(one.names[0], one.mean, *one.band())
             panels.append(Panel(f"{self.by} {format_label(key)}", run.index, track, observed))
         return plot_panels(panels, run.index_name)

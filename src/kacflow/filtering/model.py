@@ -136,9 +136,9 @@ def _methods_of(model: Model) -> tuple[Any, ...]:
     return cls, *[value if callable(value) else None for value in found]
 
 
-def _functions(found: tuple[Any, ...]) -> list[tuple[Any, str, Method]]:
-    pairs = zip(found[1:], found[0].methods.items(), strict=True)
-    return [(own, name, method) for own, (name, method) in pairs if inspect.isfunction(own)]
+def _functions(found: tuple[Any, ...]) -> list[tuple[Any, Method]]:
+    pairs = zip(found[1:], found[0].methods.values(), strict=True)
+    return [(own, method) for own, method in pairs if inspect.isfunction(own)]
 
 
 def asks_for_covariates(model: Model) -> bool:
@@ -151,7 +151,7 @@ def _ask_for_covariates(found: tuple[Any, ...]) -> bool:
     return any(
         "u" in asked_for(function, len(method.leading))
         and not function.__module__.startswith("kacflow.filtering.")
-        for function, _, method in _functions(found)
+        for function, method in _functions(found)
     )
 
 
@@ -187,11 +187,11 @@ def check_methods(model: Any) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _check_methods(found: tuple[Any, ...]) -> None:
-    for function, name, method in _functions(found):
-        _check_arguments(inspect.unwrap(function), name, method)
+    for function, method in _functions(found):
+        _check_arguments(inspect.unwrap(function), method)
 
 
-def _check_arguments(function: Any, name: str, method: Method) -> None:
+def _check_arguments(function: Any, method: Method) -> None:
     code, n_leading = function.__code__, 1 + len(method.leading)
     positional = code.co_varnames[: code.co_argcount]
     required = positional[: len(positional) - len(function.__defaults__ or ())]

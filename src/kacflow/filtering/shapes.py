@@ -191,3 +191,15 @@ def match_observations(model: Model, shapes: Shapes, series: Series) -> Series:
             f"but the data has {counts[wrong][0]:g} at {row}."
         )
     return series
+
+
+def as_whole(values: np.ndarray, form: Form) -> np.ndarray:
+    """Integers if the form has no floats. Uncompiled, an integer start may still lead to some."""
+    if all(leaf.cls is not float for leaf in form.leaves()) and np.all(values % 1 == 0):
+        return values.astype(np.int64)
+    return values
+
+
+def as_states(values: np.ndarray, form: Form) -> np.ndarray:
+    """From floats with the fields last. A number gets no axis."""
+    return as_whole(values[..., 0] if form.is_number else values, form)

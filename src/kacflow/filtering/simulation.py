@@ -15,7 +15,7 @@ from kacflow.filtering.layout import Task
 from kacflow.filtering.model import Model, check_model, defines
 from kacflow.filtering.problem import Timing, pose
 from kacflow.filtering.program import Program
-from kacflow.filtering.shapes import probe_problem
+from kacflow.filtering.shapes import as_states, probe_problem
 from kacflow.laws.streams import Seed
 
 if TYPE_CHECKING:
@@ -124,15 +124,10 @@ def simulate(
     program = Program(model, probe_problem(problem), problem.covariate_form, 1, task, backend)
     settings = Settings(ess_threshold=0.0, keeps_history=True, n_threads=n_threads)
     engine = program.new_engine(n, settings, seed)
-    history = program.run(engine, problem.schedule, problem.series, progress, "Simulating")[
-        1
-    ].history
+    _, trace = program.run(engine, problem.schedule, problem.series, progress, "Simulating")
 
     def paths(columns: range, form: Form) -> np.ndarray:
-        values = history[:, columns].transpose(2, 0, 1)
-        if all(leaf.cls is int for leaf in form.leaves()) and np.all(values % 1 == 0):
-            values = values.astype(np.int64)
-        values = values[:, :, 0] if form.is_number else values
+        values = as_states(trace.history[:, columns].transpose(2, 0, 1), form)
         return values[0] if n_paths is None else values
 
     state, observation = program.shapes.state, program.shapes.observation

@@ -11,6 +11,7 @@ import numpy as np
 from kacflow.arguments import check_count, check_memory, is_number
 from kacflow.compiler.threads import thread_count
 from kacflow.engine.executors import Executor, run_jobs, threads_per_job
+from kacflow.engine.parameters import check_names
 from kacflow.errors import InputError, ModelError
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Timing
@@ -79,7 +80,7 @@ def iterated_filtering(
     cooling: float = 0.5,
     n_iterations: int = 50,
     n_particles: int = 2000,
-    starts: Sequence[Mapping[str, Any]] = ({},),
+    starts: Sequence[Mapping[str, Any]] | Mapping[str, Any] = ({},),
     fixed: Mapping[str, Any] | Iterable[str] = (),
     free: Iterable[str] | None = None,
     seed: Seed = None,
@@ -98,10 +99,11 @@ def iterated_filtering(
         logits if they have bounds.
     cooling : float
         The share of that step that is left in the last pass.
-    starts : sequence of dict
+    starts : dict, or sequence of dict
 
     The other arguments are those of `fit`.
     """
+    starts = [starts] if isinstance(starts, Mapping) else starts
     setups = [
         set_up(model, data, timing, Choices(fixed, free, start), "particle", backend)
         for start in starts
@@ -116,6 +118,7 @@ def iterated_filtering(
         )
     form = unknowns.form
     named = walk_sd if isinstance(walk_sd, Mapping) else dict.fromkeys(form.names, walk_sd)
+    check_names(type(unknowns.model), named)
     steps = {
         name: np.broadcast_to(named.get(name, math.nan), part.shape)
         for name, part in zip(form.names, form.parts, strict=True)

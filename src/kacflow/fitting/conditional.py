@@ -38,11 +38,8 @@ _NEVER = -1  # the particle that is pinned when there is no old path
 
 def one_move_a_row(schedule: Schedule, values: np.ndarray) -> tuple[Schedule, np.ndarray]:
     """Give the start and every substep a row of its own, with nothing observed."""
-    counts = np.maximum(schedule.n_moves, 1)
-    counts[0] = schedule.n_moves[0] + 1
-    row, ends = np.repeat(np.arange(len(counts)), counts), counts.cumsum() - 1
-    steps = (schedule.times - schedule.starts) / np.maximum(schedule.n_moves, 1)
-    times = schedule.times[row] - (ends[row] - np.arange(len(row))) * steps[row]
+    row, share_left, ends = schedule.unrolled()
+    times = schedule.times[row] - share_left * (schedule.times - schedule.starts)[row]
     n_moves = np.minimum(schedule.n_moves[row], 1)
     n_moves[0] = 0
     observed = np.full((len(row), values.shape[1]), math.nan)

@@ -21,10 +21,10 @@ from kacflow.filtering.identity import describe_parameters
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Timing
 from kacflow.fitting.gibbs import GibbsChains
+from kacflow.fitting.learner import OnePass
 from kacflow.fitting.likelihood import Likelihood
 from kacflow.fitting.marginal import MarginalChains
 from kacflow.fitting.maximum import Maximiser
-from kacflow.fitting.online import OnePass
 from kacflow.fitting.origin import Origin
 from kacflow.fitting.outcome import Method, Outcome, unfinished
 from kacflow.fitting.result import FILTERS, Fit

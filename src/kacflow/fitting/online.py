@@ -1,8 +1,4 @@
-"""Parameters that are learnt as the rows arrive: Robbins-Monro on the score.
-
-After each block of rows the estimate steps along that block's score, scaled by the running
-information, so that no step length has to be chosen. The steps are then averaged.
-"""
+"""`OnlineFit`: the learner, for rows that arrive one at a time."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -16,148 +12,12 @@ from kacflow.errors import InputError
 from kacflow.filtering.clock import as_stamps, check_order
 from kacflow.filtering.continuing import End, continue_from, end_of
 from kacflow.filtering.model import Model
-from kacflow.filtering.problem import Problem, Timing, as_covariates, pose
+from kacflow.filtering.problem import Timing, as_covariates
 from kacflow.filtering.series import Series, as_series
-from kacflow.fitting.likelihood import Likelihood
-from kacflow.fitting.maximum import normal_summary
-from kacflow.fitting.newton import FARTHEST, first_scales
-from kacflow.fitting.outcome import Outcome
-from kacflow.fitting.priors import Priors
-from kacflow.fitting.scores import scores_for
-from kacflow.fitting.search import Search
-from kacflow.fitting.setup import Choices, Setup, check_likelihood, class_of, free_names, set_up
+from kacflow.fitting.learner import DEFAULT_PARTICLES, FIRST_ROWS, Learner
+from kacflow.fitting.setup import Choices, check_likelihood, class_of, free_names, set_up
 from kacflow.fitting.unknowns import by_name
-from kacflow.fitting.watch import Watch
 from kacflow.laws.streams import Seed, seed_sequence
-
-DEFAULT_PARTICLES = 1024
-_FEWEST_ROWS = 1000
-_FIRST_ROWS = 200  # which give the starting values
-_BLOCK = 20  # rows, at first
-_MEMORY, _GROWTH = 30.0, 0.6  # a step forgets after 30 (rows / 30)^0.6 rows
-_LONGEST_STEP = 0.3  # of a logarithm or a logit
-_SETTLED = 2.0  # standard errors between the average, and one that leans on later rows
-_MOST_TRACED = 2000
-
-
-def _first_point(setup: Setup, rng: np.random.Generator, n_threads: int | None) -> np.ndarray:
-    """The posterior's peak on the first rows. Unlike the likelihood's, it keeps off the bounds,
-    from where the recursion could not return."""
-    problem, rows, timing = setup.problem, slice(0, _FIRST_ROWS), Timing(**setup.timing)
-    timing["times"] = None if problem.stamps is None else problem.stamps[rows]
-    if problem.covariates is not None and problem.covariates.by_row:
-        timing["covariates"] = Series(problem.covariates.values[rows], problem.covariates.names)
-    data, unknowns = problem.series.take(rows), setup.unknowns
-    first = setup._replace(data=data, timing=timing, problem=pose(problem.model, data, timing))
-    priors = Priors(unknowns, (None,) * unknowns.size)
-    search = Search(Likelihood(first._replace(priors=priors), Watch(), None, n_threads), rng, 1)
-    search.explore()
-    assert search.peak is not None
-    is_lost = unknowns.is_bounded & (abs(search.peak.point - search.start) > FARTHEST / 2)
-    return np.where(is_lost, search.start, search.peak.point)
-
-
-class Learner:
-    """The recursion itself, on problems that follow each other."""
-
-    def __init__(self, setup: Setup, n_particles: int, seed: Seed, n_threads: int | None) -> None:
-        self.unknowns, n = setup.unknowns, setup.unknowns.size
-        rng = np.random.default_rng(seed)
-        self._scores = scores_for(setup, n_particles, rng, n_threads)
-        self.point = _first_point(setup, rng, n_threads)
-        self._scales = first_scales(self.point, self.unknowns.is_bounded)
-        self.n_rows, self._information, self._recent = 0, np.zeros((n, n)), np.zeros((n, n))
-        self._averages = np.array([self.point, self.point])  # weights t, and t cubed
-        self.trace, self.rows_a_step = [self.point], _BLOCK
-
-    @property
-    def block(self) -> int:
-        """The rows to take before the next step: few beside those that a step remembers."""
-        return max(int(self._memory() / 10), _BLOCK)
-
-    def _memory(self) -> float:
-        return float(_MEMORY * (max(self.n_rows, 4 * _FIRST_ROWS) / _MEMORY) ** _GROWTH)
-
-    def learn(self, rows: Problem) -> None:
-        scores = self._scores(rows, self.point, 1e-3 * self._scales)
-        self.n_rows += len(scores)
-        share = len(scores) / self.n_rows
-        products = scores.T @ scores / len(scores)
-        # A step that depended on its own scores' size would lean to one side.
-        recent = self._recent if share < 1 else products
-        self._recent = recent + min(len(scores) / self._memory() / 3, 1) * (products - recent)
-        self._information += (1 - (1 - share) ** 3) * (products - self._information)
-        is_bounded = self.unknowns.is_bounded
-        errors = np.maximum(recent.diagonal(), 1e-300) ** -0.5  # from one row
-        self._scales = np.where(is_bounded, self._scales, np.minimum(errors, 1e3 * self._scales))
-        # At first the information is poorly known, and flat directions would take huge steps.
-        ridge = np.diag(errors**-2 * 3 / self.n_rows + is_bounded / self._memory())
-        memory = max(self._memory(), len(scores))
-        step = np.linalg.solve(recent + ridge, scores.sum(axis=0)) / memory
-        step /= max(abs(step / np.where(is_bounded, _LONGEST_STEP, errors)).max(), 1)
-        for _ in range(30):  # back from values that the model refuses
-            if self._scores.allows(self.point + 2 * step):
-                self.point = self.point + step
-                break
-            step /= 2
-        weights = 1 - (1 - share) ** np.array([[2], [4]])
-        self._averages += weights * (self.point - self._averages)
-        if self.n_rows >= len(self.trace) * self.rows_a_step:
-            self.trace += [self.point] * (self.n_rows // self.rows_a_step + 1 - len(self.trace))
-        if len(self.trace) > _MOST_TRACED:
-            self.trace, self.rows_a_step = self.trace[::2], 2 * self.rows_a_step
-
-    def outcome(self) -> Outcome:
-        n, (mean, later) = self.unknowns.size, self._averages
-        floor = np.diag(1e-10 * self._information.diagonal() + 1e-300)
-        # Weights that grow with t leave 4/3 of the variance of equal ones.
-        covariance = np.linalg.inv(self._information + floor) * 4 / 3 / max(self.n_rows, 1)
-        drifts = abs(later - mean) / np.sqrt(covariance.diagonal())
-        obstacle = ""
-        if self.n_rows < _FEWEST_ROWS:
-            obstacle = f"{self.n_rows:,} rows are too few for the method online; use ml"
-        elif drifts.max() > _SETTLED:
-            obstacle = f"{self.unknowns.labels[drifts.argmax()]} was still drifting at the last row"
-        return Outcome(
-            **normal_summary(self.unknowns, mean, covariance),
-            monte_carlo_se=np.full(n, math.nan),
-            obstacle=obstacle,
-            trace=[self.unknowns.values(np.array(self.trace))],
-            n_particles=self._scores.n_particles,
-            state={"rows_a_step": self.rows_a_step},
-        )
-
-
-class OnePass:
-    """The method of `fit`."""
-
-    def __init__(
-        self, likelihood: Likelihood, rng: np.random.Generator, earlier: Outcome | None
-    ) -> None:
-        if earlier is not None or likelihood.executor is not None:
-            raise InputError("The method online makes one pass here: it has no resume or executor.")
-        size = DEFAULT_PARTICLES if likelihood.chooses_size else likelihood.size
-        self._learner = Learner(likelihood.setup, size, rng, likelihood.n_threads)
-        self._problem, self._watch = likelihood.setup.problem, likelihood.watch
-
-    def run(self) -> None:
-        learner, problem = self._learner, self._problem
-        n_rows, first_move = len(problem.series.values), 0
-        while learner.n_rows < n_rows:
-            self._watch.check()
-            rows = slice(learner.n_rows, min(learner.n_rows + learner.block, n_rows))
-            schedule = problem.schedule.take(rows, first_move)
-            learner.learn(problem._replace(series=problem.series.take(rows), schedule=schedule))
-            first_move += int(schedule.n_moves.sum())
-            self._watch.show("Learning", learner.n_rows / n_rows)
-
-    def outcome(self) -> Outcome | None:
-        if not self._learner.n_rows:
-            return None
-        outcome, n_rows = self._learner.outcome(), len(self._problem.series.values)
-        if self._learner.n_rows < n_rows:
-            vars(outcome)["obstacle"] = f"it has seen {self._learner.n_rows:,} of {n_rows:,} rows"
-        return outcome
 
 
 class OnlineFit:
@@ -210,7 +70,7 @@ class OnlineFit:
         self._check(row := (y, time, covariates))
         self._last = row
         self._waiting.append(row)
-        if len(self._waiting) >= (self._learner.block if self._learner else _FIRST_ROWS):
+        if len(self._waiting) >= (self._learner.block if self._learner else FIRST_ROWS):
             rows, self._waiting = self._waiting, []
             self._take(*_read(rows, self.n_rows))
 
@@ -233,8 +93,7 @@ class OnlineFit:
             learner, problem = Learner(setup, *self._running), setup.problem
         else:
             learner, problem = self._learner, continue_from(self._end, series, stamps, u)
-        with np.errstate(all="ignore"):
-            learner.learn(problem)
+        learner.learn(problem)
         self._learner, self._end = learner, end_of(problem, self._end and self._end.step)
 
     @property
@@ -245,24 +104,21 @@ class OnlineFit:
     @property
     def converged(self) -> bool:
         """Whether the estimate has enough rows and has stopped drifting, so that `se` holds."""
-        with np.errstate(all="ignore"):
-            return self._learner is not None and not self._learner.outcome().obstacle
+        return self._learner is not None and not self._learner.outcome().obstacle
 
     def __repr__(self) -> str:
         title = f"Online fit of {class_of(self._model).__name__}, from {self.n_rows:,} rows"
         if self._learner is None:
             return title
-        with np.errstate(all="ignore"):
-            outcome = self._learner.outcome()
+        outcome = self._learner.outcome()
         rows = zip(self._learner.unknowns.labels, outcome.estimate, outcome.se, strict=True)
         lines = [f"  {label} = {value:.4g} (s.e. {error:.3g})" for label, value, error in rows]
         return "\n".join([title + "; NOT CONVERGED" * bool(outcome.obstacle), *lines])
 
     def _field(self, name: str) -> dict[str, Any]:
         if self._learner is None:
-            raise InputError(f"There is no estimate before {_FIRST_ROWS} rows.")
-        with np.errstate(all="ignore"):
-            return by_name(self._learner.unknowns.form, getattr(self._learner.outcome(), name))
+            raise InputError(f"There is no estimate before {FIRST_ROWS} rows.")
+        return by_name(self._learner.unknowns.form, getattr(self._learner.outcome(), name))
 
     @property
     def estimate(self) -> dict[str, Any]:

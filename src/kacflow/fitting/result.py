@@ -21,9 +21,9 @@ from kacflow.filtering.results import FilterResult
 from kacflow.filtering.smoothing.result import SmoothResult
 from kacflow.filtering.smoothing.smooth import smooth
 from kacflow.fitting import storing, summaries
-from kacflow.fitting.averaging import N_DRAWS, averaged
 from kacflow.fitting.likelihood import Likelihood
 from kacflow.fitting.maximum import CONFIDENCE, profiler_of
+from kacflow.fitting.mixing import N_DRAWS, averaged
 from kacflow.fitting.origin import Origin
 from kacflow.fitting.outcome import Outcome
 from kacflow.fitting.profiles import Profile

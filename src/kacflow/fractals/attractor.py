@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kacflow.errors import InputError
-from kacflow.fractals.system import AffineSystem
+from kacflow.fractals.system import AffineSystem, check_system
 
 _BURN_IN, _SAMPLE = 4000, 8000
 _MOST_ROUNDS = 300
@@ -73,6 +73,7 @@ def box_dimension(system: AffineSystem) -> BoxDimension:
     InputError
         If the attractor is unbounded.
     """
+    check_system(system)
     points = outline(system, typical_points(system))
     if points is None:
         raise InputError(f"{system.name} has an unbounded attractor, which no boxes can cover.")

@@ -15,11 +15,10 @@ from kacflow.compiler.memory import address_of
 from kacflow.compiler.primitives import LANES
 from kacflow.compiler.threads import check_cancelled, in_threads, thread_count
 from kacflow.engine.progress import progress_bar
-from kacflow.errors import InputError
 from kacflow.fractals.attractor import outline, typical_points
 from kacflow.fractals.frames import Frame, frame_around, rotation_of, sizes_of
 from kacflow.fractals.kernels import Canvas, Game, orbits, player
-from kacflow.fractals.system import MOST_POINTS, ORBIT_STEPS, AffineSystem
+from kacflow.fractals.system import MOST_POINTS, ORBIT_STEPS, AffineSystem, check_system
 from kacflow.io.atomic import PathLike, atomic_path
 from kacflow.io.writing import check_picture_name
 from kacflow.laws.streams import Seed, child_seed, seed_sequence, seeded_words
@@ -137,8 +136,7 @@ def draw_fractal(
     >>> picture.height
     200
     """
-    if not isinstance(system, AffineSystem):
-        raise InputError(f'Pass a system, such as kac.fractal("fern"), and not {system!r}.')
+    check_system(system)
     check_choice("color", color, ("density", "map"))
     sizes, antialias = sizes_of(size), check_count("antialias", antialias, 1, 8)
     n_layers = min(system.n_maps, len(LAYER_COLORS)) if color == "map" else 1

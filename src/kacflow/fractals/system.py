@@ -259,3 +259,8 @@ class AffineSystem:
             points = self.images(points).reshape(-1, self.n_dims)
             weights = np.outer(self.probabilities, weights).ravel()
         return Enumeration(points, weights)
+
+
+def check_system(system: Any) -> None:
+    if not isinstance(system, AffineSystem):
+        raise InputError(f'Pass a system, such as kac.fractal("fern"), and not {system!r}.')

@@ -114,6 +114,15 @@ def test_without_an_exact_answer_a_large_run_stands_in():
     assert np.all(given.errors < -7)
 
 
+def test_a_linear_model_with_its_own_observation_has_no_exact_answer():
+    class Robust(kac.models.AR1):
+        def observation(self, x):
+            return kac.Cauchy(x, 1)
+
+    study = kac.convergence_study(Robust(), [1], sizes=[3], n_runs=2, seed=1, backend="python")
+    assert study.reference == "a run of 300 particles"
+
+
 def test_runs_that_die_out_are_counted(two_states):
     model = two_states(3, potentials=[0, 1]).model
     study = kac.convergence_study(model, 3, sizes=[2], n_runs=500, seed=1, ess_threshold=1)

@@ -9,7 +9,7 @@ import numpy as np
 from kacflow.arguments import check_count
 from kacflow.engine.driver import check_particles
 from kacflow.errors import CollapseWarning, ModelError
-from kacflow.filtering.estimates import observed_names, to_frame
+from kacflow.filtering.estimates import observed_columns, to_frame
 from kacflow.filtering.model import asks
 from kacflow.filtering.noises.model import NoiseDriven
 from kacflow.filtering.noises.newton import minimise
@@ -70,7 +70,7 @@ class Control:
         from kacflow.plots.series import Track, plot_tracks
 
         tracks = [Track(name, column) for name, column in self.columns().items()]
-        observed = dict(zip(observed_names(self.data), self.data.values.T, strict=True))
+        observed = observed_columns(self.data)
         return plot_tracks(self.index, self.data.index_name, tracks, observed, line_label="mode")
 
     def __repr__(self) -> str:

@@ -84,11 +84,7 @@ def carry_noises(model: NoiseDriven, data: Any, timing: Timing) -> Carrying:
     problem = pose(model, data, timing)
     schedule, series = problem.schedule, problem.series
     _check_substeps(problem)
-    rows_in_gap = np.maximum(schedule.n_moves, 1)
-    rows_in_gap[0] = schedule.n_moves[0] + 1
-    own_rows = np.cumsum(rows_in_gap) - 1
-    gap = np.repeat(np.arange(len(own_rows)), rows_in_gap)
-    share_left = (own_rows[gap] - np.arange(len(gap))) / np.maximum(schedule.n_moves[gap], 1)
+    gap, share_left, own_rows = schedule.unrolled()
     times = schedule.times[gap] - share_left * (schedule.times - schedule.starts)[gap]
     times[0] = schedule.starts[0]
     adds_rows = len(gap) > len(own_rows)

@@ -11,6 +11,7 @@ from kacflow.arguments import check_count, check_finite, check_memory, check_pos
 from kacflow.compiler.threads import thread_count
 from kacflow.engine.executors import Executor, check_executor, threads_per_job
 from kacflow.errors import InputError
+from kacflow.filtering.shapes import as_whole
 from kacflow.laws.streams import Seed, child_seed, seed_sequence
 from kacflow.optimize.annealing import population
 from kacflow.optimize.annealing.kernel import build_walk
@@ -163,7 +164,7 @@ def _count_levels(n_levels: Any, schedule: Schedule | None, start: Any, first: A
 def _summarise(
     program: Program, outcomes: list[Outcome], was_interrupted: bool, schedule: Schedule
 ) -> Annealing:
-    energies, form = np.array([outcome.energy for outcome in outcomes]), program.plan.state
+    energies = np.array([outcome.energy for outcome in outcomes])
     best, last = outcomes[energies.argmin()], np.concatenate([outcome.last for outcome in outcomes])
     log_normalizer = error = None
     if not was_interrupted and all(outcome.normalizer for outcome in outcomes):
@@ -172,11 +173,7 @@ def _summarise(
         state=program.state_of(best.best),
         energy=float(best.energy),
         energies=energies,
-        last_states=(
-            last.reshape(-1, *form.shape).astype(form.cls)
-            if form.is_numeric
-            else [program.state_of(row) for row in last]
-        ),
+        last_states=_states(program, last),
         trace=Trace.of(best.records),
         n_steps=best.n_steps,
         stopped="interrupt" if was_interrupted else best.stopped,
@@ -184,6 +181,14 @@ def _summarise(
         log_normalizer=log_normalizer,
         log_normalizer_se=error,
     )
+
+
+def _states(program: Program, rows: np.ndarray) -> Any:
+    form = program.plan.state
+    if not form.is_numeric:
+        return [program.state_of(row) for row in rows]
+    states = as_whole(rows.reshape(-1, *form.shape), form)
+    return states.astype(bool) if form.cls is bool else states
 
 
 def _pooled(normalizers: np.ndarray) -> tuple[float, float]:

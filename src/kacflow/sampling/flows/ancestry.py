@@ -8,18 +8,12 @@ import numpy as np
 from kacflow.arguments import check_count, check_memory
 from kacflow.compiler.forms import Form
 from kacflow.errors import InputError
+from kacflow.filtering.shapes import as_states
 from kacflow.filtering.smoothing.genealogy import Tree
 from kacflow.laws.streams import Seed, seed_sequence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def as_states(values: np.ndarray, form: Form) -> np.ndarray:
-    """From floats with the fields last: integers if all fields are, and no axis for a number."""
-    if all(leaf.cls is int for leaf in form.leaves()) and np.all(values % 1 == 0):
-        values = values.astype(np.int64)
-    return values[..., 0] if form.is_number else values
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -13,7 +13,7 @@ from kacflow.engine.population import EXTINCT
 from kacflow.errors import InputError
 from kacflow.filtering.estimates import Estimates
 from kacflow.filtering.kalman.filter import kalman_filter
-from kacflow.filtering.kalman.model import LinearGaussian
+from kacflow.filtering.kalman.model import has_exact_filter
 from kacflow.filtering.model import Model
 from kacflow.filtering.particle import prepare
 from kacflow.filtering.problem import Timing
@@ -111,7 +111,7 @@ def _filter(
         )
 
     labels = program.shapes.state.labels("x")
-    if not (isinstance(model, LinearGaussian) and choice.name in (None, *labels)):
+    if not (has_exact_filter(model) and choice.name in (None, *labels)):
         return Subject(run, None)
     exact = kalman_filter(model, data, **timing)
     return Subject(run, choice.read(exact, exact.log_likelihood_terms.cumsum(), 0.0))

@@ -14,7 +14,8 @@ from kacflow.errors import InputError
 from kacflow.filtering.estimates import Estimates
 from kacflow.filtering.reading import read_columns
 from kacflow.filtering.results import describe_estimate
-from kacflow.sampling.flows.ancestry import Genealogy, as_states
+from kacflow.filtering.shapes import as_states
+from kacflow.sampling.flows.ancestry import Genealogy
 from kacflow.sampling.flows.model import FeynmanKac
 from kacflow.sampling.flows.runs import FlowRun
 

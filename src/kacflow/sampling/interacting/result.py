@@ -14,8 +14,8 @@ from kacflow.engine.lineages import student_factor
 from kacflow.errors import CollapseWarning
 from kacflow.filtering.estimates import Estimates
 from kacflow.filtering.results import describe_estimate
+from kacflow.filtering.shapes import as_states
 from kacflow.laws.continuous import wrap_angle
-from kacflow.sampling.flows.ancestry import as_states
 from kacflow.sampling.flows.model import FeynmanKac
 from kacflow.sampling.interacting.sampler import History, Sampler
 from kacflow.sampling.interacting.sweeps import SEQUENTIAL

@@ -12,6 +12,7 @@ from kacflow.compiler.forms import Form
 from kacflow.engine.kernels import check_backend
 from kacflow.errors import CollapseWarning, InputError
 from kacflow.filtering.model import defines
+from kacflow.filtering.shapes import as_whole
 from kacflow.laws.streams import Seed
 from kacflow.sampling.splitting.levels import Level, climb
 from kacflow.sampling.splitting.model import RareEvent, RarePath
@@ -136,8 +137,7 @@ def _shaped(form: Form, values: np.ndarray) -> Any:
 
 
 def _typed(form: Form, rows: np.ndarray) -> Any:
-    is_whole = all(leaf.cls is not float for leaf in form.leaves())
-    return _shaped(form, rows.astype(np.int64 if is_whole else float))
+    return _shaped(form, as_whole(rows, form))
 
 
 def _collapse_message(levels: list[Level], reached: bool) -> str:

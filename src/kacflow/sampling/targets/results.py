@@ -11,10 +11,10 @@ import numpy as np
 from kacflow.arguments import check_choice
 from kacflow.compiler.forms import Form
 from kacflow.errors import InputError
+from kacflow.filtering.shapes import as_whole
 from kacflow.io.text import first_few
 from kacflow.sampling.targets import diagnostics
 from kacflow.sampling.targets.smc import Stage
-from kacflow.sampling.targets.space import whole_columns
 from kacflow.sampling.targets.target import Target
 
 if TYPE_CHECKING:
@@ -60,8 +60,7 @@ class Posterior:
     @functools.cached_property
     def draws(self) -> np.ndarray:
         """By particle, or by chain and step. Integers, when the whole point is."""
-        values = self._flat_draws
-        return self._shaped(values.astype(int) if whole_columns(self.point).all() else values)  # type: ignore[no-any-return]
+        return self._shaped(as_whole(self._flat_draws, self.point))  # type: ignore[no-any-return]
 
     def _fields(self, values: np.ndarray) -> dict[str, np.ndarray]:
         names, forms = self.point.names or ("theta",), self.point.parts
@@ -69,7 +68,7 @@ class Posterior:
         for name, form in zip(names, forms if self.point.names else [self.point], strict=True):
             shape = form.shape if form.is_numeric else (form.size,)
             part = values[..., start : start + form.size].reshape(values.shape[:-1] + shape)
-            fields[name] = part.astype(int) if form.cls is int else part
+            fields[name] = as_whole(part, form)
             start += form.size
         return fields
 
