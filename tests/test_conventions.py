@@ -51,6 +51,8 @@ def test_options_have_one_name_one_default_and_one_order():
         found = [(p.name, p.default, p.kind.name) for p in running]
         assert found == [(k, v, "KEYWORD_ONLY") for k, v in RUNNING.items() if k in parameters]
         assert "seed" in parameters or "backend" not in parameters, function
+        if "executor" in parameters and function is not kac.by_series:  # which passes it on
+            assert "progress" in parameters, function
         assert not list(filter(SYNONYMS.search, parameters)), function
         if {"model", "data"} <= parameters.keys() and function is not kac.by_series:
             assert list(parameters)[:2] == ["model", "data"]

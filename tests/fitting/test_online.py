@@ -7,6 +7,7 @@ import kacflow as kac
 from kacflow.models import AR1
 
 
+@pytest.mark.slow
 def test_the_errors_of_one_pass_are_as_large_as_it_says():
     ratios = []
     for seed in range(24):

@@ -31,6 +31,7 @@ _WORDING = {
     r"Fix some of these": "Give some of these with --set, or filter with --no-fit",
     r"^ess_threshold\b": "--ess-threshold",
     r"^quantiles must\b": "--quantile must",
+    r'variant="(\w+)"': r"--variant \1",
     r'backend="python"': "--backend python",
     r'device="cuda"': "--device cuda",
     r'device="cpu"': "--device cpu",

@@ -1,7 +1,9 @@
 """Iterated filtering alone, with settings that the user chooses."""
 
 import functools
+import itertools
 import math
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
@@ -12,6 +14,7 @@ from kacflow.arguments import check_count, check_memory, is_number
 from kacflow.compiler.threads import thread_count
 from kacflow.engine.executors import Executor, run_jobs, threads_per_job
 from kacflow.engine.parameters import check_names
+from kacflow.engine.progress import progress_bar
 from kacflow.errors import InputError, ModelError
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Timing
@@ -88,6 +91,7 @@ def iterated_filtering(
     executor: Executor = None,
     backend: str = "compiled",
     device: str = "cpu",
+    progress: bool | None = None,
     **timing: Unpack[Timing],
 ) -> Iterations:
     """IF2 with no tuning, refinement or error bars. `fit` has all three.
@@ -130,15 +134,24 @@ def iterated_filtering(
     check_memory(24 * len(setups) * counts[0] * (unknowns.size + 1), f"{counts[0]:,} iterations")
     inner = threads_per_job(len(setups), n_threads, executor)
     schedule = Cooling(walks, cooling * walks, *counts)
-    work = functools.partial(iterate, setup, schedule, inner, None)
     seeds = np.random.default_rng(seed_sequence(seed)).integers(2**53, size=len(setups))
     jobs = [(one.unknowns.start(), own) for one, own in zip(setups, seeds, strict=True)]
     outer = thread_count(n_threads) if inner == 1 and backend == "compiled" else 1
-    if device == "cuda":
-        from kacflow.fitting.on_gpu import iterate_together
+    n_passes = schedule.n_iterations * (1 if device == "cuda" else len(jobs))
+    with progress_bar("Iterated filtering", n_passes, progress) as advance:
+        passes, lock = itertools.count(), threading.Lock()
 
-        traces = np.array(iterate_together(setup, schedule, lambda: None, jobs))
-    else:
-        traces = np.array(run_jobs(work, jobs, outer, executor))
+        def tell(_: int = 0) -> None:
+            with lock:
+                advance(next(passes))
+
+        if device == "cuda":
+            from kacflow.fitting.on_gpu import iterate_together
+
+            traces = np.array(iterate_together(setup, schedule, tell, jobs))
+        else:
+            here = tell if executor is None else None
+            work = functools.partial(iterate, setup, schedule, inner, here)
+            traces = np.array(run_jobs(work, jobs, outer, executor))
     models = [unknowns.model_at(trace[-1, :-1]) for trace in traces]
     return Iterations(models, unknowns.labels, unknowns.values(traces[..., :-1]), traces[:, 1:, -1])

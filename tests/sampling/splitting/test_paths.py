@@ -112,8 +112,10 @@ def test_a_set_b_of_its_own_and_a_deadline():
     assert np.ptp(path[:, 1]) == path[0, 0] == 0
 
 
-def test_uncompiled_code():
-    run = kac.splitting(Queue(up=0.5), 3, n_particles=200, seed=1, backend="python")
+def test_uncompiled_code(monkeypatch, capsys):
+    monkeypatch.setattr("kacflow.engine.progress._QUIET_SECONDS", 0)
+    run = kac.splitting(Queue(up=0.5), 3, n_particles=200, seed=1, backend="python", progress=True)
+    assert "Splitting" in capsys.readouterr().err
     assert_within_error(run.log_probability, run.log_probability_se, -math.log(3), 0.2)
     assert run.paths(1)[0][-1] == 3
 

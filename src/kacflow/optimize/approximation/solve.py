@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kacflow.compiler.threads import check_cancelled
+from kacflow.engine.driver import SLICE_SECONDS
 from kacflow.engine.kernels import check_backend
 from kacflow.errors import ConvergenceWarning, InputError
 from kacflow.laws.streams import Seed, child_seed, seed_sequence
@@ -20,7 +21,6 @@ from kacflow.optimize.approximation.session import RobbinsMonro
 
 _STEPS = 100_000
 _STEPS_PER_DIMENSION = 1000
-_SLICE_SECONDS = 0.05  # between chances for Ctrl-C
 
 
 def robbins_monro(
@@ -155,7 +155,7 @@ def _run_compiled(session: RobbinsMonro, function: Function) -> None:
         status = run(session.batch.address, address, inputs.address, most)
         if status in (FAILED, NOT_A_NUMBER):
             raise function.fault(_point(session), raised=status == FAILED)
-        if status == GOES_ON and time.perf_counter() - began < _SLICE_SECONDS / 4:
+        if status == GOES_ON and time.perf_counter() - began < SLICE_SECONDS / 4:
             most *= 4
         check_cancelled()
         session.proceed(status)

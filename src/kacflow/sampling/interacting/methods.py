@@ -34,6 +34,7 @@ def interacting_mcmc(
     n_threads: int | None = None,
     executor: Executor = None,
     backend: str = "compiled",
+    progress: bool | None = None,
 ) -> InteractingChains:
     """A Feynman-Kac flow by chains that grow one state a sweep, and can be extended at will.
 
@@ -84,7 +85,8 @@ def interacting_mcmc(
     jumps = _by_level(jump_probability, n_steps)
     code = _METHODS[method] if jump is None else _JUMPS[jump]
     program = FlowProgram(model, n_steps, backend)
-    return run_to(Sampler(program, code, jumps, n_runs, seed, n_threads), n_sweeps, executor)
+    sampler = Sampler(program, code, jumps, n_runs, seed, n_threads, progress)
+    return run_to(sampler, n_sweeps, executor)
 
 
 def _check_comparable(model: FeynmanKac) -> None:

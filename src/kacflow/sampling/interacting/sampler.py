@@ -5,6 +5,7 @@ import functools
 import math
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,16 +15,17 @@ from kacflow.compiler.memory import aligned
 from kacflow.compiler.native import Library, compile_functions
 from kacflow.compiler.primitives import LANES
 from kacflow.compiler.threads import check_cancelled, thread_count
+from kacflow.engine.driver import SLICE_SECONDS
 from kacflow.engine.executors import Executor, run_jobs
 from kacflow.engine.kernels import fault_codes
 from kacflow.engine.population import BLOCK, STRIDE, Population
+from kacflow.engine.progress import progress_bar
 from kacflow.laws.streams import BLOCK_WORDS, Seed, child_seed, seed_sequence, seeded_words
 from kacflow.sampling.flows.kernel import Inputs
 from kacflow.sampling.flows.program import FlowProgram
 from kacflow.sampling.interacting import sweeps
 from kacflow.sampling.interacting.sweeps import Ladder
 
-_SLICE_SECONDS = 0.05  # between returns to Python, for Ctrl-C
 _TABLES = {"states": float, "log_potentials": float, "log_totals": float, "held": np.int64}
 
 
@@ -104,7 +106,7 @@ class Team:
             setattr(ladder, name, table)
         ladder.capacity = capacity
 
-    def reach(self, n_sweeps: int) -> "Team":
+    def reach(self, n_sweeps: int, tell: Callable[[], None] | None = None) -> "Team":
         ladder, advance, budget = self.ladder, _library()["advance"], 1
         if n_sweeps > ladder.capacity:
             self._grow(max(n_sweeps, ladder.capacity * 3 // 2))
@@ -119,9 +121,9 @@ class Team:
             if self.error is not None:
                 raise self.error
             check_cancelled()
-            budget = (
-                int(budget * min(_SLICE_SECONDS / (time.perf_counter() - began + 1e-9), 16)) + 1
-            )
+            if tell is not None:
+                tell()
+            budget = int(budget * min(SLICE_SECONDS / (time.perf_counter() - began + 1e-9), 16)) + 1
         return self
 
     def _fault(self) -> BaseException:
@@ -152,17 +154,25 @@ class Sampler:
         n_runs: int,
         seed: Seed,
         n_threads: int | None,
+        progress: bool | None,
     ) -> None:
         self.program, self.method, self.n_runs = program, method, n_runs
         root, n_teams = seed_sequence(seed), math.ceil(n_runs / LANES)
         self._teams = [Team(program, method, jumps, child_seed(root, i)) for i in range(n_teams)]
         self._n_threads = thread_count(n_threads) if program.kernel.escaped is None else 1
-        self._lock = threading.Lock()
+        self._progress, self._lock = progress, threading.Lock()
 
     def reach(self, n_sweeps: int, executor: Executor = None) -> None:
         check_room(self.n_runs, self.program.n_steps, n_sweeps, self.program.n_columns)
-        with self._lock:
-            reach = functools.partial(Team.reach, n_sweeps=n_sweeps)
+        total, drawing = n_sweeps * len(self._teams), threading.Lock()
+        with self._lock, progress_bar("Sweeping", total, self._progress) as advance:
+
+            def tell() -> None:
+                with drawing:
+                    advance(sum(team.ladder.n_sweeps for team in self._teams))
+
+            here = tell if executor is None else None
+            reach = functools.partial(Team.reach, n_sweeps=n_sweeps, tell=here)
             self._teams = run_jobs(reach, self._teams, self._n_threads, executor)
 
     def history(self, level: int, n_sweeps: int) -> History:

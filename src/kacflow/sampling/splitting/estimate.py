@@ -39,6 +39,7 @@ def splitting(  # type: ignore[misc]
     seed: Seed = None,
     n_threads: int | None = None,
     backend: str = "compiled",
+    progress: bool | None = None,
 ) -> Splitting:
     """The probability that a score reaches a threshold, by adaptive multilevel splitting.
 
@@ -89,7 +90,7 @@ def splitting(  # type: ignore[misc]
         splitter = PathSplitter(model, threshold, n, max_steps, backend, seed, n_threads)
         form = splitter.plan.state
 
-    levels, reached = climb(splitter, threshold, survival)
+    levels, reached = climb(splitter, threshold, survival, progress)
     if not reached or math.isinf(levels[-1].error):
         warnings.warn(_collapse_message(levels, reached), CollapseWarning, stacklevel=2)
     if not reached:

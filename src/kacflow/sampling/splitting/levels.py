@@ -15,6 +15,7 @@ from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.kernels import Kernel, fault_codes
 from kacflow.engine.lineages import student_factor
 from kacflow.engine.population import BLOCK, FAULTY, MAY_SELECT, STRIDE, WEIGHS, Trace
+from kacflow.engine.progress import progress_bar
 from kacflow.errors import ModelError
 from kacflow.laws.streams import Seed
 
@@ -22,6 +23,7 @@ from kacflow.laws.streams import Seed
 STARTS, RENEWS, SHOWS = 4, 8, 16
 
 _SMALLEST_LOG = math.log(1e-300)
+_BAR = 100
 
 
 class Inputs(Record):
@@ -104,23 +106,28 @@ def next_level(scores: np.ndarray, threshold: float, survival: float) -> float:
     return min(math.nextafter(np.partition(scores, last)[last], math.inf), threshold)
 
 
-def climb(splitter: Splitter, threshold: float, survival: float) -> tuple[list[Level], bool]:
+def climb(
+    splitter: Splitter, threshold: float, survival: float, progress: bool | None
+) -> tuple[list[Level], bool]:
     """The levels that were passed, and whether the last is the threshold."""
     splitter.start()
     scores = splitter.inputs.scores[: splitter.engine.n_particles]
     levels: list[Level] = []
     log_probability, collapsed = 0.0, False
-    while log_probability > _SMALLEST_LOG:
-        level = next_level(scores, threshold, survival)
-        n_survivors = int(np.count_nonzero(scores >= level))
-        if not n_survivors:
-            break
-        splitter.split(level)
-        log_probability += math.log(n_survivors / len(scores))
-        lineages = float(splitter.trace.lineages[-1])
-        collapsed = collapsed or has_collapsed(n_survivors, lineages)
-        error = standard_error(splitter.trace) * student_factor(lineages)
-        levels.append(Level(level, log_probability, math.inf if collapsed else error))
-        if level == threshold:
-            return levels, True
+    with progress_bar("Splitting", _BAR, progress) as advance:
+        while log_probability > _SMALLEST_LOG:
+            level = next_level(scores, threshold, survival)
+            n_survivors = int(np.count_nonzero(scores >= level))
+            if not n_survivors:
+                break
+            splitter.split(level)
+            log_probability += math.log(n_survivors / len(scores))
+            lineages = float(splitter.trace.lineages[-1])
+            collapsed = collapsed or has_collapsed(n_survivors, lineages)
+            error = standard_error(splitter.trace) * student_factor(lineages)
+            levels.append(Level(level, log_probability, math.inf if collapsed else error))
+            if level == threshold:
+                return levels, True
+            share = (level - levels[0].score) / (threshold - levels[0].score)  # 0 with `in_b`
+            advance(int(_BAR * share) if math.isfinite(share) else 0)
     return levels, False
