@@ -1,5 +1,9 @@
 """Compiling finds that an integer start leads to floats. Without it, no result may round them."""
 
+import pickle
+
+import pytest
+
 import kacflow as kac
 
 
@@ -43,6 +47,10 @@ def test_splitting():
     tail = kac.splitting(Walk(), 2, n_particles=100, seed=1, backend="python")
     assert tail.draws[0] == 2.25
     assert tail.paths(1)[0].tolist() == [0, 0.75, 1.5, 2.25]
+    copy = pickle.loads(pickle.dumps(tail))
+    assert copy.draws[0] == 2.25
+    with pytest.raises(kac.InputError, match="Ask the original"):
+        copy.paths()
 
 
 def test_annealing():

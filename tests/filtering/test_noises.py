@@ -1,4 +1,5 @@
 import math
+import pickle
 from typing import NamedTuple
 
 import numpy as np
@@ -121,7 +122,8 @@ def test_the_noises_posterior_means(options):
 
 
 def test_the_drawn_noises_make_the_drawn_paths():
-    x, w = kac.smooth_noises(Linear(), Y, n_particles=1000, n_paths=50, seed=3).paths.T
+    run = kac.smooth_noises(Linear(), Y, n_particles=1000, n_paths=50, seed=3)
+    x, w = pickle.loads(pickle.dumps(run)).paths.T
     assert x[1:] == pytest.approx(x[:-1] / 2 + w[1:])
     assert np.isnan(w[0]).all()
 

@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -105,6 +106,7 @@ def test_shading_is_smooth_at_edges_and_darker_where_dense(tmp_path):
     assert np.all(np.diff(by_cover) < 0)
     assert np.corrcoef(np.log(cells.sum(axis=(1, 3))[filled == 4]), light[filled == 4])[0, 1] < -0.9
     assert picture.plot().axes[0].get_xlim() == picture.extent[:2]
+    assert pickle.loads(pickle.dumps(picture)).width == picture.width
 
 
 def test_each_map_has_its_colour():

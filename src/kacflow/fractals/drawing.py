@@ -177,10 +177,14 @@ def draw_fractal(
         extent=frame.extent,
         n_points=n_points,
         antialias=antialias,
-        _shade=lambda: shade(
-            counts, antialias, color == "map", thicken, paints(colormap, background)
-        ),
+        _shade=functools.partial(_shaded, counts, antialias, color, thicken, colormap, background),
     )
+
+
+def _shaded(
+    counts: np.ndarray, factor: int, color: str, thicken: bool, colormap: str | None, paper: str
+) -> np.ndarray:
+    return shade(counts, factor, color == "map", thicken, paints(colormap, paper))
 
 
 def _to_be_seen(system: AffineSystem, typical: np.ndarray, rotation: np.ndarray) -> np.ndarray:

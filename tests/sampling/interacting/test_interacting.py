@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -142,7 +143,7 @@ def test_an_extended_run_is_a_longer_run_on_any_threads(method):
     model = annealed([0, 0.2, 1, 1])
     short = kac.interacting_mcmc(model, 2, 50, n_threads=1, **options)
     whole = kac.interacting_mcmc(model, 2, 400, n_threads=2, **options)
-    for extended in short.extend(1).extend(349), short.extend(350):
+    for extended in pickle.loads(pickle.dumps(short.extend(1))).extend(349), short.extend(350):
         assert np.array_equal(extended.draws(), whole.draws())
         assert extended.to_pandas().equals(whole.to_pandas())
     assert short.draws().shape == (20, 50)

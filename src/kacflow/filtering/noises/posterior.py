@@ -1,6 +1,8 @@
 """The posterior of the noises: the smoother of a state that carries its last noise with it."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -40,6 +42,9 @@ class _Carrier(Model):
         given = Given(rng, t, dt, u)
         w = draw(call_by_name(self.model.noise, given), rng)
         return Carried(call_by_name(self.model.dynamics, given, x.x, w), w)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _carrier_of, (self.model,)
 
     def __repr__(self) -> str:
         return f"the noises of {self.model!r}"
@@ -144,10 +149,10 @@ def smooth_noises(model: NoiseDriven, data: Any, **options: Any) -> SmoothResult
             array[unused] = np.nan
     if (make_paths := result.make_paths) is None:
         return result
+    return dataclasses.replace(result, make_paths=functools.partial(_blanked, make_paths, unused))
 
-    def blanked_paths() -> np.ndarray:
-        paths = make_paths()
-        paths[unused] = np.nan
-        return paths
 
-    return dataclasses.replace(result, make_paths=blanked_paths)
+def _blanked(make_paths: Callable[[], np.ndarray], unused: Any) -> np.ndarray:
+    paths = make_paths()
+    paths[unused] = np.nan
+    return paths

@@ -162,6 +162,12 @@ class Sampler:
         self._n_threads = thread_count(n_threads) if program.kernel.escaped is None else 1
         self._progress, self._lock = progress, threading.Lock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def reach(self, n_sweeps: int, executor: Executor = None) -> None:
         check_room(self.n_runs, self.program.n_steps, n_sweeps, self.program.n_columns)
         total, drawing = n_sweeps * len(self._teams), threading.Lock()

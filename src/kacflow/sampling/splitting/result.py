@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -107,11 +107,16 @@ class PathSplitting(Splitting):
     durations: np.ndarray
     mean_duration: float
     mean_duration_se: float
-    _replay: Callable[[np.ndarray], list[np.ndarray]]
+    _replay: Callable[[np.ndarray], list[np.ndarray]] | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_replay": None}  # which holds machine code
 
     def paths(self, n_paths: int = 100) -> list[np.ndarray]:
         """Whole paths from the start to B, one row a step, for evenly spaced rows of `draws`."""
         if not len(self.draws):
             raise InputError("No path reached B, so there is none to show.")
+        if self._replay is None:
+            raise InputError("A copy of a result cannot replay its paths. Ask the original.")
         n_paths = check_count("n_paths", n_paths, most=self.n_particles)
         return self._replay((2 * np.arange(n_paths) + 1) * self.n_particles // (2 * n_paths))
