@@ -15,12 +15,13 @@ class Clockwork(kac.FeynmanKac):
     depth: float = 0.5
     ceiling: float = math.inf  # above which a particle dies
     poison: float = math.inf  # above which its potential is NaN
+    leap: float = 0.0  # of the particles that are far above the centre
 
     def initial(self):
         return kac.Normal(self.centre, 1.0)
 
     def transition(self, x):
-        return x + 0.125
+        return x + 0.125 + self.leap * (x > self.centre + 2)
 
     def log_potential(self, x, t):
         if x > self.ceiling:

@@ -14,7 +14,7 @@ import numpy as np
 
 import kacflow as kac
 from kacflow.compiler.cuda import ptx
-from kacflow.compiler.cuda.device import standing_in
+from kacflow.compiler.cuda.device import open_device, standing_in
 from kacflow.compiler.cuda.kernels import KERNEL
 from kacflow.compiler.cuda.simulator import Simulator
 from kacflow.errors import DeviceError
@@ -31,14 +31,14 @@ OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, UNKNOWN = 2, 100, 201, 999
 CONTEXT = 0x7C0FFEE000
 
 simulator, state = Simulator(), threading.local()
-functions, compiled, modules, kernels = {}, {}, [], []
+functions, compiled, modules, kernels, queued = {}, {}, [], [], []
 init_status = [NO_DEVICE, 0]
 
 
 def exported(*kinds, needs_context=True):
     def register(function):
         def guarded(*arguments):
-            if needs_context and getattr(state, "context", None) != CONTEXT:
+            if needs_context and not vars(state).get("contexts"):
                 return INVALID_CONTEXT
             try:
                 return function(*arguments) or 0
@@ -78,8 +78,20 @@ def cuDevicePrimaryCtxRetain(context, device):
 
 
 @exported(c_void_p, needs_context=False)
-def cuCtxSetCurrent(context):
-    state.context = context
+def cuCtxPushCurrent(context):
+    assert context == CONTEXT
+    vars(state).setdefault("contexts", []).append(context)
+
+
+@exported(POINTER(c_void_p))
+def cuCtxPopCurrent(context):
+    context[0] = state.contexts.pop()
+
+
+@exported(c_void_p)
+def cuStreamSynchronize(stream):
+    assert stream is None
+    queued.clear()
 
 
 @exported(POINTER(c_uint64), c_size_t)
@@ -92,6 +104,7 @@ def cuMemAlloc(address, size):
 
 @exported(c_uint64)
 def cuMemFree(address):
+    assert not queued, "a kernel may still be using it"
     simulator.free(address)
 
 
@@ -106,6 +119,7 @@ def cuMemcpyHtoD(device, host, size):
 
 @exported(c_void_p, c_uint64, c_size_t)
 def cuMemcpyDtoH(host, device, size):
+    queued.clear()
     simulator.download(device, host_bytes(host, size))
 
 
@@ -134,6 +148,7 @@ def cuLaunchKernel(function, x, y, z, *rest):
     record = parameters[0][0]
     simulator.download(record, np.empty(1))  # which fails unless it is the device's memory
     simulator.launcher(module, name, x, y, record)()
+    queued.append(name)
 
 
 @ctypes.CFUNCTYPE(c_void_p, c_char_p)
@@ -171,13 +186,18 @@ def main():
         expected = run()
     assert "cuInit with CUDA_ERROR_NO_DEVICE" in refusal()
     assert run().equals(expected)
-    results = []
+    results, held = [], set(simulator.allocations)
     thread = threading.Thread(target=lambda: results.append(run()))
     thread.start()
     thread.join()
     assert results[0].equals(expected)
     assert "Use fewer particles" in refusal(n_particles=10**8)
-    assert (len(modules), simulator.allocations) == (2, {})
+    gpu = open_device()
+    large = gpu.allocate(10**7)
+    queued.append("a kernel")
+    gpu.free(large)
+    # Later runs used the first one's small blocks again, and left the thread as they found it.
+    assert (len(modules), set(simulator.allocations), state.contexts) == (2, held, [])
 
 
 if __name__ == "__main__":

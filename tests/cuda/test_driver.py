@@ -44,8 +44,7 @@ def test_a_gpu_that_is_not_there_is_an_error(data, before):
     ("model", "options", "status", "text"),
     [
         ("volatility", "--by shop --no-fit", 0, "2 series, 3 rows"),
-        ("volatility", "--quantile 0.5", 2, "--device cuda does not go with --quantile"),
-        ("volatility", "--resampling mckean", 2, "does not go with --resampling mckean"),
+        ("volatility", "--quantile 0.5 --resampling mckean --no-fit", 0, "3 rows"),
         pytest.param(
             "volatility", "--set rho=0.5 --set sigma=1", 0, "Fitted mu", marks=pytest.mark.slow
         ),

@@ -7,14 +7,20 @@ import pytest
 from device_models import Clockwork
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from statistics_checks import assert_mean_is
 
 import kacflow as kac
-from kacflow.engine.driver import Settings
+from kacflow.engine.driver import Settings, normalised
 from kacflow.engine.population import FINISHED
 from kacflow.sampling.flows.program import FlowProgram
 
 EXACT = "log_increment", "ess", "selected", "mean", "sd", "predicted_mean", "predicted_sd"
 BARS = "log_variance", "log_skew", "lineages", "mean_se"
+PROPERTY = {
+    "derandomize": True,
+    "deadline": None,
+    "suppress_health_check": [HealthCheck.function_scoped_fixture],
+}
 
 
 def side_by_side(model, n, n_steps, **options):
@@ -70,12 +76,7 @@ def test_generations_retire_as_on_the_cpu(gpu):
     assert_same_bars(ours, theirs)
 
 
-@settings(
-    max_examples=15,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@settings(max_examples=15, **PROPERTY)
 @given(
     st.sampled_from([1, 2, 31, 129, 511, 512, 513, 2049]),
     st.sampled_from([0.0, 3.0, 60.0, 2000.0]),
@@ -96,6 +97,61 @@ def test_more_tiles_than_blocks_that_comb_them(gpu):
     np.testing.assert_allclose(ours.mean, theirs.mean, atol=1e-4)
 
 
+@pytest.mark.parametrize("scheme", ["residual", "multinomial", "mckean"])
+def test_drawn_children_have_the_cpus_law(gpu, scheme):
+    n, model = 20_001, Clockwork(depth=1.0, ceiling=1.0)
+    ends, traces = side_by_side(model, n, 2, resampling=scheme, ess_threshold=1.0)
+    ours, theirs = (np.bincount(trace.history_parents[1], minlength=n) for trace in traces)
+    assert np.all(np.diff(traces[0].history_parents[1]) >= 0)
+    misses = []
+    for children, trace in (ours, traces[0]), (theirs, traces[1]):
+        expected = n * normalised(trace.history_log_weights[0])
+        assert not children[expected == 0].any()
+        assert scheme != "residual" or np.all(children >= np.floor(expected))
+        for part in expected > 1.5, expected < 0.7, np.arange(n) % 512 < 8, np.arange(n) < 9000:
+            assert_mean_is((children - expected)[part], 0.0, precision=0.08)
+        misses.append((children - expected) ** 2)
+    assert_mean_is(misses[0] - misses[1], 0.0, precision=0.03)
+    assert ends[0].selection_noise == pytest.approx(ends[1].selection_noise, rel=0.02)
+
+
+def exact_quantiles(values, log_weights, levels):
+    order = np.argsort(values)
+    order = order[log_weights[order] > log_weights.max() - 350]
+    places = normalised(log_weights)[order].cumsum().searchsorted(np.multiply(levels, 1 - 1e-12))
+    return values[order[np.where(np.less(levels, 1), places, -1)]]
+
+
+@settings(max_examples=25, **PROPERTY)
+@given(
+    st.sampled_from([1, 2, 130, 512, 3000]),
+    st.sampled_from([0.0, 2.0, 60.0]),
+    st.sampled_from([0.0, -3.0, 1e15]),  # at the last, rounding makes most particles tie
+    st.sampled_from([0.0, 1e12]),
+)
+def test_quantiles_are_exact(gpu, n, depth, centre, leap):
+    """With a few particles far out, all the rest share one bin of the first histogram."""
+    levels = 0.0, 0.05, 0.5, 0.501, 1.0
+    model = Clockwork(depth=depth, centre=centre, leap=leap)
+    program = FlowProgram(model, 2, device="cuda")
+    options = Settings(ess_threshold=0.9, levels=levels, keeps_history=True)
+    trace = program.run(program.new_engine(n, options, 1), 3)[1]
+    for row, found in enumerate(trace.quantiles[:, :, 0]):
+        exact = exact_quantiles(trace.history[row, 0], trace.history_log_weights[row], levels)
+        assert found.tolist() == exact.tolist()
+
+
+def test_picks_follow_the_weights(gpu):
+    program = FlowProgram(Clockwork(depth=2.0), 2, device="cuda")
+    engine = program.new_engine(3000, Settings(), 1)
+    picks = engine.ask_for_picks(1000)
+    trace = program.run(engine, 2)[1]
+    assert np.isin(picks, engine.snapshot().states).all()
+    potentials = np.sin(4 * engine.snapshot().states[:, 0])
+    assert_mean_is(np.sin(4 * picks[:, 0]), engine.snapshot().weights @ potentials, 0.03)
+    assert_mean_is(picks[:, 0], trace.mean[-1, 0], precision=0.05)
+
+
 def test_a_large_mean_costs_no_digits(gpu):
     near, far = (
         kac.feynman_kac(Clockwork(centre=c), 1, n_particles=2000, seed=1, device="cuda")
@@ -105,10 +161,11 @@ def test_a_large_mean_costs_no_digits(gpu):
     np.testing.assert_allclose(far.predicted_sd, near.predicted_sd, rtol=1e-5)
 
 
-def test_the_order_of_threads_changes_no_bit(simulator):
+@pytest.mark.parametrize("options", [{}, {"resampling": "residual", "quantiles": [0.1, 0.5]}])
+def test_the_order_of_threads_changes_no_bit(simulator, options):
     runs = []
     for simulator.backwards in False, True:
-        options = {"n_particles": 1300, "seed": 1, "ess_threshold": 1.0, "device": "cuda"}
+        options |= {"n_particles": 1300, "seed": 1, "ess_threshold": 1.0, "device": "cuda"}
         runs.append(kac.feynman_kac(Clockwork(depth=1.2), 12, **options))
     assert runs[0].to_pandas().equals(runs[1].to_pandas())
     assert np.array_equal(runs[0].particles, runs[1].particles)

@@ -9,7 +9,7 @@ from statistics_checks import assert_mean_is, assert_within_error
 
 import kacflow as kac
 from kacflow.compiler.forms import parameter_slots
-from kacflow.engine.cuda.driver import DeviceEngine
+from kacflow.engine.cuda.driver import DeviceEngine, keys_of_numbers
 from kacflow.engine.cuda.fleet import run_fleet
 from kacflow.engine.driver import Settings
 from kacflow.engine.population import FAULTY, FINISHED
@@ -69,6 +69,8 @@ def test_each_of_a_batch_gets_what_it_would_alone(gpu):
     data = {"long": RETURNS, "short": [0.5], "gap": [1.0, np.nan, -2.0], "other size": [0.1, 1.0]}
     models = {key: MODEL.replace(mu=0.2 * i) for i, key in enumerate(data)}
     options = ON_GPU | {"n_particles": dict.fromkeys(data, 700) | {"other size": 300}}
+    options["resampling"] = dict.fromkeys(data, "systematic") | {"gap": "residual"}
+    options["quantiles"] = dict.fromkeys(data, ()) | {"short": [0.5], "gap": [0.1, 0.9]}
     together = kac.by_series(kac.particle_filter, models, data, **options)
 
     def alone(model, data, seed, **options):
@@ -104,10 +106,11 @@ def test_a_fleet_gives_each_value_of_the_parameters_its_own_run(gpu, monkeypatch
     assert found.n_rows.tolist() == [8, 1, 8]
     assert np.all(found.log_increments[1, 1:] == -math.inf)
     for i in 0, 2:
-        run = kac.particle_filter(
-            models[i], RETURNS, n_particles=700, seed=i, device="cuda", **timing
-        )
-        np.testing.assert_allclose(found.log_increments[i], run.log_likelihood_terms, rtol=1e-9)
+        program.inputs.parameters = parameter_slots(models[i])
+        alone = DeviceEngine(program.kernel, 700, 1, 1, Settings(), 0)
+        alone.population.selection_key, alone.population.stream_key = keys_of_numbers(np.array(i))
+        trace = program.run(alone, problem.schedule, problem.series)[1]
+        np.testing.assert_allclose(found.log_increments[i], trace.log_increment, rtol=1e-9)
 
 
 def test_the_size_can_be_automatic(gpu):
@@ -179,8 +182,6 @@ def test_paths_averages_genealogy_and_arrays_of_any_size(gpu):
     ("options", "message"),
     [
         ({"device": "tpu"}, "device must be"),
-        ({"quantiles": [0.5]}, "does not go with quantiles"),
-        ({"resampling": "residual"}, 'does not go with resampling="residual"'),
         ({"backend": "python"}, 'does not go with backend="python"'),
     ],
 )

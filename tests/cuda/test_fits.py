@@ -39,6 +39,29 @@ def test_a_model_that_fails_in_a_batch_is_explained_and_spares_the_rest(gpu):
     assert "Volatility.transition" in str(scorer.fault[1])
 
 
+def test_a_batch_makes_no_trip_for_a_row_and_sends_no_particles(simulator, monkeypatch):
+    monkeypatch.setattr("kacflow.engine.cuda.driver.SLICE_SECONDS", math.inf)
+    scorer, costs = Fleet(on_gpu(VOLATILITY, np.tile(Y, 6), ["mu"])), []
+    for n_rows, size in (6, 64), (60, 64), (60, 2000):
+        simulator.n_transfers = simulator.n_bytes_copied = 0
+        scorer.score([VOLATILITY] * 2, np.arange(2), n_rows, size, 1)
+        costs.append((simulator.n_transfers, simulator.n_bytes_copied))
+    assert costs[0][0] == costs[1][0]
+    assert costs[1] == costs[2]
+
+
+@pytest.mark.slow
+def test_nor_does_a_pass_of_iterated_filtering(simulator, monkeypatch):
+    monkeypatch.setattr("kacflow.engine.cuda.driver.SLICE_SECONDS", math.inf)
+    options, costs = {"free": ["a"], "n_iterations": 2, "seed": 1, "device": "cuda"}, []
+    for n_rows, size in (6, 256), (60, 256), (60, 4000):
+        simulator.n_transfers = simulator.n_bytes_copied = 0
+        kac.iterated_filtering(Line, np.tile(Y, 6)[:n_rows], n_particles=size, **options)
+        costs.append((simulator.n_transfers, simulator.n_bytes_copied))
+    assert costs[0][0] == costs[1][0]
+    assert costs[1] == costs[2]
+
+
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [

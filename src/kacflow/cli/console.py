@@ -35,8 +35,6 @@ _WORDING = {
     r'backend="python"': "--backend python",
     r'device="cuda"': "--device cuda",
     r'device="cpu"': "--device cpu",
-    r"(?<=does not go with )quantiles": "--quantile",
-    r'(?<=does not go with )resampling="(\w+)"': r"--resampling \1",
     r"Use the particle filter": "Use --method particle",
     r"needs `covariates` for the new rows": "needs --covariate-file to reach the last new row",
     r" \(in Python, [^)]*\)": "",

@@ -12,7 +12,7 @@ from kacflow.cli.jobs import Job
 from kacflow.cli.loading import parse_settings
 from kacflow.cli.options import Running, Uncertain
 from kacflow.cli.reports import NOT_CONVERGED, Report
-from kacflow.engine.devices import check_settings, uses_gpu
+from kacflow.engine.devices import uses_gpu
 from kacflow.engine.driver import Settings
 from kacflow.errors import ConvergenceWarning
 from kacflow.filtering.estimates import as_levels
@@ -65,8 +65,7 @@ class WithFit:
 def _check_ahead(function: Callable[..., Any], model: Model, options: dict[str, Any]) -> None:
     """A mistake in the filter's options must not wait for the fit."""
     selection = {name: options[name] for name in options.keys() & {"resampling", "ess_threshold"}}
-    settings = Settings(levels=as_levels(options.get("quantiles", ())), **selection)
-    check_settings(options.get("device", "cpu"), settings)
+    Settings(levels=as_levels(options.get("quantiles", ())), **selection)
     for name in options.keys() & {"n_particles", "n_members", "n_paths", "lag"}:
         if options[name] is not None:
             check_count(name, options[name])

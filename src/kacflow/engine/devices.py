@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from kacflow.compiler.cuda.device import check_device, open_device
+from kacflow.compiler.cuda.device import Device, check_device, open_device
 from kacflow.compiler.cuda.kernels import Module, compile_kernels
 from kacflow.compiler.cuda.primitives import HEAP_BYTES
 from kacflow.compiler.memory import Record
-from kacflow.engine.driver import Engine, Settings
+from kacflow.engine.driver import Engine
 from kacflow.engine.kernels import Kernel, compiled_kernel, python_kernel
-from kacflow.engine.population import SCHEMES, STRATIFIED
 from kacflow.errors import InputError
 
 
@@ -27,12 +26,12 @@ def lacking(option: str) -> InputError:
     return InputError(f'device="cuda" does not go with {option}. Drop one of the two.')
 
 
-def check_settings(device: str, settings: Settings) -> None:
-    """Refuse what a GPU cannot do, before anything is compiled."""
-    if check_device(device) and SCHEMES.index(settings.resampling) > STRATIFIED:
-        raise lacking(f'resampling="{settings.resampling}"')
-    if check_device(device) and len(settings.levels):
-        raise lacking("quantiles")
+def check_device_memory(device: Device, n_bytes: float, what: str) -> None:
+    if n_bytes > device.memory_size:
+        raise InputError(
+            f"{what} would need {n_bytes / 1e9:,.1f} GB, "
+            f"and {device.name} has {device.memory_size / 1e9:,.1f} GB."
+        )
 
 
 def make_kernel(

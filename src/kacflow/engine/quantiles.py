@@ -29,31 +29,23 @@ def find_quantiles(population: Population, column: int, worker: int) -> None:
     masses = offset(population.quantile_scratch, worker * scratch_size(n, n_levels))
     wanted, targets = offset(masses, _MOST_BINS), offset(masses, 2 * _MOST_BINS)
     values, weights = offset(targets, n_levels), offset(targets, n_levels + n + 1)
-    cells = population.row * population.n_columns
-    centre, reach = trace.mean[cells + column], 4 * trace.sd[cells + column]
-    sines = population.sine_columns[column]
-    if sines:
-        centre, reach = (
-            math.atan2(trace.mean[cells + sines], trace.mean[cells + sines + 1]),
-            math.pi,
-        )
     n_bins = min(_MOST_BINS, n // 8 + 1)
-    grid = centre, 0.5 * n_bins / reach, n_bins, sines > 0
+    grid = grid_of(population, population.row, column, n_bins)
 
     for i in range(n_bins):
         masses[i] = wanted[i] = 0.0
     for block in range(population.n_blocks):
         states, relative, scale = _block(population, block, column)
         for i in range(block_size(population, block)):
-            masses[_bin(_unwrapped(states[i], grid), grid)] += relative[i] * scale
+            masses[bin_of(unwrapped(states[i], grid), grid)] += relative[i] * scale
 
     _choose_bins(population, masses, n_bins, wanted, targets)
     count = 0
     for block in range(population.n_blocks):
         states, relative, scale = _block(population, block, column)
         for i in range(block_size(population, block)):
-            value = _unwrapped(states[i], grid)
-            if wanted[_bin(value, grid)] > 0 and relative[i] * scale > 0:
+            value = unwrapped(states[i], grid)
+            if wanted[bin_of(value, grid)] > 0 and relative[i] * scale > 0:
                 values[count], weights[count] = value, relative[i] * scale
                 count += 1
     for level in range(n_levels):
@@ -64,17 +56,28 @@ def find_quantiles(population: Population, column: int, worker: int) -> None:
 Grid = tuple[float, float, int, bool]
 
 
+def grid_of(population: Population, row: int, column: int, n_bins: int) -> Grid:
+    """Bins around the column's mean at this row, of which the outer two have no end."""
+    trace, cells = population.trace, row * population.n_columns
+    centre, reach = trace.mean[cells + column], 4 * trace.sd[cells + column]
+    sines = population.sine_columns[column]
+    if sines:
+        centre = math.atan2(trace.mean[cells + sines], trace.mean[cells + sines + 1])
+        reach = math.pi
+    return centre, 0.5 * n_bins / reach, n_bins, sines > 0
+
+
 def _block(population: Population, block: int, column: int) -> tuple[Floats, Floats, float]:
     states = offset(population.tiles, tile_start(population, block) + column * STRIDE)
     return states, offset(population.weights, block * BLOCK), weight_scale(population, block)
 
 
-def _unwrapped(value: float, grid: Grid) -> float:
+def unwrapped(value: float, grid: Grid) -> float:
     """An angle is taken within half a turn of the mean direction."""
     return grid[0] + wrap_angle(value - grid[0]) if grid[3] else value
 
 
-def _bin(value: float, grid: Grid) -> int:
+def bin_of(value: float, grid: Grid) -> int:
     centre, density, n_bins, _ = grid
     position = (value - centre) * density + 0.5 * n_bins
     return int(min(position, n_bins - 1.0)) if position > 0 else 0

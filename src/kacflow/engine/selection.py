@@ -41,6 +41,14 @@ def comb_key(population: Population) -> int:
     return _key(population, _COMB)
 
 
+def keep_key(population: Population) -> int:
+    return _key(population, _KEEP)
+
+
+def draw_key(population: Population) -> int:
+    return _key(population, _DRAW)
+
+
 def children_before(population: Population, key: int, position: int) -> int:
     """How many teeth of the comb lie before a position on the line."""
     stratum = position >> FRACTION if population.scheme == STRATIFIED else 0
@@ -94,27 +102,33 @@ def _last_positive(values: Floats, size: int) -> int:
     return last
 
 
-def _chance(population: Population, expected: float, kept: int) -> float:
+def chance(population: Population, expected: float, kept: int) -> float:
     """A particle's weight in the multinomial draw of the children that nobody keeps."""
     return max(expected - kept, 0.0) if population.scheme == RESIDUAL else expected
+
+
+def kept_children(
+    population: Population, key: int, particle: int, expected: float, relative: float
+) -> int:
+    """From the children that it expects, and its weight relative to the heaviest of all."""
+    if population.scheme == RESIDUAL:
+        return int(expected + 1e-10)  # so that equal weights all keep one
+    return int(population.scheme == MCKEAN and keyed_uniform(key, particle) < relative)
 
 
 def keep(population: Population, block: int) -> None:
     """The other schemes, first pass: the children that each particle keeps before any draw."""
     weights = offset(population.weights, block * BLOCK)
     kept = offset(population.first_child, block * BLOCK)
-    scale, key = weight_scale(population, block) * population.n, _key(population, _KEEP)
+    scale, key = weight_scale(population, block) * population.n, keep_key(population)
     acceptance = math.exp(sums_of(population, block)[PEAK] - population.peak)
     n_kept, mass = 0, 0.0
     for i in range(block_size(population, block)):
-        children = 0
-        if population.scheme == RESIDUAL:
-            children = int(weights[i] * scale + 1e-10)  # so that equal weights all keep one
-        elif population.scheme == MCKEAN:
-            children = int(keyed_uniform(key, block * BLOCK + i) < weights[i] * acceptance)
+        expected, relative = weights[i] * scale, weights[i] * acceptance
+        children = kept_children(population, key, block * BLOCK + i, expected, relative)
         kept[i] = children
         n_kept += children
-        mass += _chance(population, weights[i] * scale, children)
+        mass += chance(population, expected, children)
     population.block_kept[block], population.block_mass[block] = n_kept, mass
 
 
@@ -147,9 +161,9 @@ def draw(population: Population, block: int, cumulative: Floats) -> None:
     children = offset(population.first_child, block * BLOCK)
     scale, total = weight_scale(population, block) * population.n, 0.0
     for i in range(BLOCK):
-        total += _chance(population, weights[i] * scale, children[i]) if i < count else 0.0
+        total += chance(population, weights[i] * scale, children[i]) if i < count else 0.0
         cumulative[i] = total
-    key, start = _key(population, _DRAW), population.block_start[block]
+    key, start = draw_key(population), population.block_start[block]
     for j in range(start, start + population.block_draws[block]):
         point = keyed_uniform(key, j) * total * (1.0 - 2.0**-52)
         chosen, step = 0, BLOCK // 2

@@ -2,14 +2,13 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kacflow.arguments import check_count
 from kacflow.compiler.cuda.device import open_device
 from kacflow.compiler.cuda.primitives import MOST_MEMBERS
 from kacflow.engine.cuda.driver import device_bytes, run_together
-from kacflow.engine.devices import check_settings
 from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.population import EXTINCT, FAULTY
 from kacflow.engine.progress import progress_bar
@@ -33,10 +32,15 @@ class Filter(NamedTuple):
     seed: Seed
 
 
-def batch_size(program: Program, n_particles: int) -> int:
-    """How many filters fit in half of the GPU's memory."""
-    layout = program.layout
-    each = sum(device_bytes(n_particles, layout.n_fields, layout.n_columns).values())
+def _device_bytes(one: Filter) -> int:
+    layout = one.program.layout
+    sizes = device_bytes(one.n_particles, layout.n_fields, layout.n_columns, one.settings)
+    return sum(sizes.values())
+
+
+def batch_size(filters: Iterable[Filter]) -> int:
+    """How many such filters fit in half of the GPU's memory."""
+    each = max(map(_device_bytes, filters))
     return max(min(open_device().memory_size // 2 // each, MOST_MEMBERS), 1)
 
 
@@ -79,7 +83,7 @@ def filter_together(
         kinds[one.program.kernel.owner, one.program.layout, one.n_particles].append((i, one))
     results = {}
     for alike in kinds.values():
-        size = batch_size(alike[0][1].program, alike[0][1].n_particles)
+        size = batch_size(one for _, one in alike)
         for first in range(0, len(alike), size):
             numbers, filters = zip(*alike[first : first + size], strict=True)
             runs = run_batch(filters, progress)
@@ -100,7 +104,6 @@ def _filter_of(
     **others: Any,
 ) -> Filter:
     settings = Settings(resampling, ess_threshold, as_levels(quantiles))
-    check_settings("cuda", settings)
     for name in "budget", "n_threads", "progress":  # of no use to a batch of a given size
         others.pop(name, None)
     task = {n: others.pop(n) for n in ("guided", "jitter", "backend", "device") if n in others}

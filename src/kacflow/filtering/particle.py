@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from kacflow.compiler.forms import form_of
-from kacflow.engine.devices import check_settings
 from kacflow.engine.driver import (
     Settings,
     check_particles,
@@ -76,7 +75,7 @@ def particle_filter(
         within a million. The result depends on it, and not on the executor or its workers.
     backend : "compiled" or "python"
     device : "cpu" or "cuda"
-        A GPU has systematic and stratified resampling, no quantiles, and random numbers of its own.
+        A GPU has random numbers of its own.
     progress : bool, optional
         By default a bar shows on a terminal or in a notebook.
     **timing
@@ -102,7 +101,6 @@ def particle_filter(
     """
     settings = Settings(resampling, ess_threshold, as_levels(quantiles), n_threads=n_threads)
     spread = Spread.of(n_islands, executor, device)
-    check_settings(device, settings)
     if n_particles is not None and spread is None and device == "cpu":
         check_particles(n_particles)
     problem, program = prepare(

@@ -172,13 +172,18 @@ class Swarm:
         program.inputs.parameters = slots_of(model)
         return int(self._rng.integers(2**53))
 
-    def follow(self, engine: Engine, trace: Trace) -> None:
-        """Take the points from a pass, unless it died out."""
+    def pick(self, engine: Engine) -> np.ndarray | None:
+        """A swarm's worth of its particles, drawn by weight, unless it died out."""
+        if engine.population.status != FINISHED:
+            return None
+        snapshot = engine.snapshot()
+        return self._rng.choice(snapshot.states, SWARM, p=snapshot.weights)
+
+    def follow(self, trace: Trace, picked: np.ndarray | None) -> None:
         stop, log_likelihood = self.program.layout.state.stop, -math.inf
-        if engine.population.status == FINISHED:
-            snapshot, log_likelihood = engine.snapshot(), trace.log_increment.sum()
-            points = snapshot.states[:, stop - self._points.shape[1] : stop]
-            self._points = self._rng.choice(points, SWARM, p=snapshot.weights)
+        if picked is not None:
+            self._points = picked[:, stop - self._points.shape[1] : stop]
+            log_likelihood = trace.log_increment.sum()
         self.rows.append(np.append(self._points.mean(axis=0), log_likelihood))
 
 
@@ -202,5 +207,5 @@ def iterate(
             tell(number)
         rewind(engine, swarm.shake(share))
         engine.run()
-        swarm.follow(engine, trace)
+        swarm.follow(trace, swarm.pick(engine))
     return np.array(swarm.rows)

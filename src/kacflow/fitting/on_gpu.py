@@ -5,21 +5,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kacflow.engine.cuda.driver import DeviceEngine, run_together
+from kacflow.engine.cuda.driver import DeviceEngine, keys_of_numbers, run_together
 from kacflow.engine.cuda.fleet import run_fleet
 from kacflow.engine.driver import Settings
-from kacflow.engine.population import FAULTY, Trace
+from kacflow.engine.population import FAULTY, FINISHED, Trace
 from kacflow.errors import ExtinctionError, KacflowError
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Problem
 from kacflow.filtering.program import Program
-from kacflow.fitting.iterated import Cooling, Swarm
+from kacflow.fitting.iterated import SWARM, Cooling, Swarm
 from kacflow.fitting.scorers import Particles, check_combination, slots_of
 from kacflow.fitting.setup import Setup
 
 
 def _loaded(program: Program, problem: Problem, size: int, seed: int) -> tuple[DeviceEngine, Trace]:
-    engine = DeviceEngine(program.kernel, size, program.layout.n_columns, 0, Settings(), seed)
+    engine = DeviceEngine(program.kernel, size, program.layout.n_columns, 0, Settings(), 0)
+    member = engine.population
+    member.selection_key, member.stream_key = map(int, keys_of_numbers(np.array(seed)))
     return engine, program.load(engine, problem.schedule, problem.series.values)
 
 
@@ -74,7 +76,8 @@ def iterate_together(
         passes = [
             _loaded(s.program, s.problem, cooling.n_particles, s.shake(share)) for s in swarms
         ]
+        picks = [engine.ask_for_picks(SWARM) for engine, _ in passes]
         run_together([engine for engine, _ in passes])
-        for swarm, (engine, trace) in zip(swarms, passes, strict=True):
-            swarm.follow(engine, trace)
+        for swarm, (engine, trace), states in zip(swarms, passes, picks, strict=True):
+            swarm.follow(trace, states if engine.population.status == FINISHED else None)
     return [np.array(swarm.rows) for swarm in swarms]

@@ -15,7 +15,7 @@ _ALIGNMENT = 256
 
 
 class Device(Protocol):
-    """Calls take effect in order. Only `download` waits for the launches before it."""
+    """Calls take effect in order, `free` among them. A launch returns before it has run."""
 
     name: str
     memory_size: int

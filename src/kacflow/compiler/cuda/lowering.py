@@ -28,6 +28,8 @@ declare range(i64 0, 2147483648) i64 @device.block_index() {_PURE}
 declare range(i64 1, 2147483648) i64 @device.block_count() {_PURE}
 declare range(i64 0, 65536) i64 @device.member_index() {_PURE}
 declare ptr @device.shared_floats() {_PURE}
+declare ptr @device.shared_words() {_PURE}
+declare i64 @device.add_atomically(ptr, i64) nounwind memory(argmem: readwrite)
 declare void @device.barrier() convergent nounwind
 declare double @device.shuffle(double, i64) convergent nounwind memory(inaccessiblemem: readwrite)
 declare void @device.empty_heap() nounwind memory(inaccessiblemem: readwrite)
@@ -105,7 +107,7 @@ def _no_prefetch(context: Any, *arguments: Type) -> Plan:
     return Plan(types.none, lambda context, builder, values: None)
 
 
-_FLOATS = types.CPointer(REAL)
+_FLOATS, _WORDS = types.CPointer(REAL), types.CPointer(WORD)
 _RULES: dict[Any, Callable[..., Plan]] = {
     device.thread_index: _external("thread_index", WORD),
     device.block_index: _external("block_index", WORD),
@@ -114,6 +116,8 @@ _RULES: dict[Any, Callable[..., Plan]] = {
     device.barrier: _external("barrier", types.none),
     device.shuffle: _external("shuffle", REAL, REAL, WORD),
     device.shared_floats: _external("shared_floats", _FLOATS),
+    device.shared_words: _external("shared_words", _WORDS),
+    device.add_atomically: _external("add_atomically", WORD, _WORDS, WORD),
     device.fetch_ahead: _external("fetch_ahead", types.none, _FLOATS),
     device.nth: _nth,
     primitives.each_lane: _own_lane,

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from kacflow.compiler.cuda.device import Device, Memory
+from kacflow.compiler.cuda.kernels import Module
 from kacflow.compiler.memory import POINTERS, Record
 
 
 def point_at(record: Record, name: str, address: int) -> None:
-    """Point a field at a device's own memory. A mirror leaves it as it is."""
-    record.slots[list(record.field_types).index(name)] = address
+    """Point a field at memory that someone else keeps, as a device does. A mirror leaves it so."""
+    record.slots[record._positions[name]] = address
     record.__dict__.pop(name, None)
 
 
@@ -91,3 +92,9 @@ class Mirror:
         self._device.download(self.address, self._image)
         for array in arrays:
             array[...] = self._view(array)
+
+
+def launch_once(device: Device, module: Module, name: str, n_blocks: int, record: Record) -> None:
+    """Queue a kernel on a copy of the record as it is now."""
+    mirror = Mirror(device, [record])
+    device.launcher(module, name, n_blocks, 1, mirror.address)()

@@ -37,6 +37,15 @@ define ptr @device.shared_floats() {
   ret ptr addrspacecast (ptr addrspace(3) @shared to ptr)
 }
 
+define ptr @device.shared_words() {
+  ret ptr addrspacecast (ptr addrspace(3) @shared to ptr)
+}
+
+define i64 @device.add_atomically(ptr %word, i64 %amount) {
+  %before = atomicrmw add ptr %word, i64 %amount syncscope("device") monotonic
+  ret i64 %before
+}
+
 define void @device.barrier() convergent {
   call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)
   ret void

@@ -1,12 +1,12 @@
 """What a GPU kernel can do beyond `compiler.primitives`. These exist only in compiled code.
 
 A launch is a grid of blocks of `THREADS` threads, by member of a batch and by block of a member.
-Blocks never talk to each other during a launch.
+Blocks never wait for each other during a launch.
 """
 
 from typing import Any, TypeVar
 
-from kacflow.compiler.memory import Floats, Record
+from kacflow.compiler.memory import Floats, Record, Words
 
 WARP = 32
 THREADS = 128
@@ -50,6 +50,16 @@ def shuffle(value: float, source: int) -> float:
 def shared_floats() -> Floats:
     """The block's `SHARED_FLOATS` of fast memory, which start with any value."""
     return _device_only()  # type: ignore[no-any-return]
+
+
+def shared_words() -> Words:
+    """The same memory."""
+    return _device_only()  # type: ignore[no-any-return]
+
+
+def add_atomically(word: Words, amount: int) -> int:
+    """Returns the value before. It orders no other reads or writes."""
+    return int(_device_only())
 
 
 def fetch_ahead(pointer: Floats) -> None:

@@ -34,6 +34,15 @@ define ptr @device.shared_floats() {
   ret ptr @shared
 }
 
+define ptr @device.shared_words() {
+  ret ptr @shared
+}
+
+define i64 @device.add_atomically(ptr %word, i64 %amount) {
+  %before = atomicrmw add ptr %word, i64 %amount monotonic
+  ret i64 %before
+}
+
 define void @device.barrier() {
   %resumed = call i1 @suspend.barrier()
   br i1 %resumed, label %on, label %out

@@ -188,7 +188,7 @@ class Simulator:
 
     def __init__(self, backwards: bool = False, memory_size: int = 2**31) -> None:
         self.backwards, self.memory_size = backwards, memory_size
-        self.n_launches = self.n_transfers = 0
+        self.n_launches = self.n_transfers = self.n_bytes_copied = 0
         self.allocations: dict[int, np.ndarray] = {}  # with their guards
         self._libraries: dict[str, Library] = {}
         self._run: Any = compile_functions(run_grid)["run_grid"]
@@ -204,6 +204,7 @@ class Simulator:
 
     def _stretch(self, address: int, array: np.ndarray) -> np.ndarray:
         self.n_transfers += 1
+        self.n_bytes_copied += array.nbytes
         found = None
         for start, memory in list(self.allocations.items()):
             if min(memory[:_GUARD].min(), memory[-_GUARD:].min()) != _POISON:

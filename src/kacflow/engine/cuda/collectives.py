@@ -12,10 +12,11 @@ from kacflow.compiler.cuda.primitives import (
     WARP,
     barrier,
     shared_floats,
+    shared_words,
     shuffle,
     thread_index,
 )
-from kacflow.compiler.memory import Floats, offset
+from kacflow.compiler.memory import Floats, Words, offset
 from kacflow.compiler.primitives import from_bits, to_bits, where
 
 _WARPS = THREADS // WARP
@@ -28,6 +29,11 @@ Four = tuple[float, float, float, float]
 def own_room() -> Floats:
     """Shared memory for four floats a thread, which nothing here touches."""
     return offset(shared_floats(), _OWN)
+
+
+def own_words() -> Words:
+    """The same memory."""
+    return offset(shared_words(), _OWN)
 
 
 def _reduce(combine: Callable[[float, float], float], values: Four) -> Four:

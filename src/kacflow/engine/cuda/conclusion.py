@@ -21,6 +21,7 @@ from kacflow.engine.cuda.collectives import (
 from kacflow.engine.cuda.population import (
     AFTER,
     BEFORE,
+    BINS,
     EARLIER_TOTAL,
     Member,
     group_sums,
@@ -133,8 +134,12 @@ def _own_group(member: Member, column: int, stage: int) -> Summary:
 def conclude(first: Member) -> int:
     """One block, in which thread g has group g."""
     member, thread = own_member(first), thread_index()
+    if thread == 0:
+        member.needs_quantiles = 0
     if member.status != RUNNING:
         return 0
+    for i in range(thread, member.n_columns * (BINS + 1) if member.n_levels else 0, THREADS):
+        member.bin_masses[i] = 0
     trace, row = member.trace, member.row
     own = _own_group(member, 0, AFTER)
     whole = pooled(own)
@@ -174,6 +179,7 @@ def _close_row(member: Member, whole: Summary) -> None:
     trace.ess[row] = member.ess = whole.total**2 / whole.square
     trace.log_increment[row] = member.log_total if member.requests[row] & WEIGHS else 0.0
     trace.selected[row] = member.was_selected
+    member.needs_quantiles, member.concluded_tiles = int(member.n_levels > 0), member.current
     member.row, member.n_steps = row + 1, member.n_steps + 1
     if member.ess < member.least_ess:
         member.status = TOO_FEW

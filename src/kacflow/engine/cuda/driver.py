@@ -1,6 +1,6 @@
 """The GPU's engine as Python sees it, for one population or for a batch of them.
 
-A row takes four launches, which all read the population's record and nothing from the host. The
+A row takes a few launches, which all read the population's record and nothing from the host. The
 host queues many rows, and looks at the records only for Ctrl-C, progress and an early end.
 """
 
@@ -11,24 +11,31 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from kacflow.arguments import check_count
-from kacflow.compiler.cuda.device import Device, Memory, open_device
+from kacflow.compiler.cuda.device import Memory, open_device
 from kacflow.compiler.cuda.kernels import Module, compile_kernels
 from kacflow.compiler.cuda.mirror import Mirror, point_at
 from kacflow.compiler.cuda.primitives import THREADS
 from kacflow.compiler.memory import Record
 from kacflow.compiler.threads import check_cancelled
 from kacflow.engine import lineages
-from kacflow.engine.cuda import conclusion, selection
-from kacflow.engine.cuda.population import SUMMARY_SIZE, Member, moment_row
-from kacflow.engine.devices import check_settings
+from kacflow.engine.cuda import conclusion, draws, quantiles, selection
+from kacflow.engine.cuda.population import BINS, SUMMARY_SIZE, Member, moment_row
+from kacflow.engine.devices import check_device_memory
 from kacflow.engine.driver import SLICE_SECONDS, Engine, Settings, Snapshot
 from kacflow.engine.kernels import Kernel
-from kacflow.engine.population import BLOCK, GENERATIONS, RUNNING, SCHEMES, STRIDE, Trace
-from kacflow.errors import InputError
+from kacflow.engine.population import (
+    BLOCK,
+    GENERATIONS,
+    RUNNING,
+    SCHEMES,
+    STRATIFIED,
+    STRIDE,
+    Trace,
+)
 from kacflow.laws.streams import BLOCK_WORDS, Seed, seeded_words
 
 _FIRST_ROWS = 4
-_COMBING_BLOCKS = 1024  # enough to fill a GPU, and few enough to cost little on the other rows
+_MANY_BLOCKS = 1024  # enough to fill a GPU, and few enough to cost little when idle
 
 
 @functools.cache
@@ -36,7 +43,17 @@ def shared_kernels() -> Module:
     """Those that have no model in them."""
     kernels = conclusion.begin, selection.select, conclusion.gather, conclusion.conclude
     notice = "kacflow: compiling the GPU's engine; this happens once after installing."
-    return compile_kernels(*kernels, notice=notice)
+    return compile_kernels(*kernels, selection.pick, notice=notice)
+
+
+@functools.cache
+def drawing_kernels() -> Module:
+    return compile_kernels(draws.keep, draws.plan_draws, draws.draw, draws.place_children)
+
+
+@functools.cache
+def quantile_kernels() -> Module:
+    return compile_kernels(quantiles.tally, quantiles.shortlist, quantiles.close_in)
 
 
 def device_keys(seed: Seed) -> np.ndarray:
@@ -44,15 +61,20 @@ def device_keys(seed: Seed) -> np.ndarray:
     return seeded_words(seed, 2)
 
 
+def keys_of_numbers(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for a fleet, whose thousands of seeds would take longer to hash than to run."""
+    return ~seeds, seeds
+
+
 def _group_count(n: int, n_columns: int) -> int:
     """A run that summarises no column wants no error bar, which a small one would feel."""
     return 1 if n_columns == 0 and n <= THREADS * BLOCK else lineages.group_count(n)
 
 
-def device_bytes(n: int, n_fields: int, n_columns: int) -> dict[str, int]:
+def device_bytes(n: int, n_fields: int, n_columns: int, settings: Settings) -> dict[str, int]:
     """The memory that a population keeps on the device, by field of its record."""
     n_blocks = -(-n // BLOCK)
-    return {
+    sizes = {
         "tiles": 16 * n_blocks * max(n_fields, n_columns) * STRIDE,
         "log_weights": 8 * n_blocks * BLOCK,
         "first_child": 4 * (n + 1),
@@ -60,14 +82,13 @@ def device_bytes(n: int, n_fields: int, n_columns: int) -> dict[str, int]:
         "tile_sums": 8 * n_blocks * moment_row(n_columns, 0),
         "group_sums": 16 * max(n_columns, 1) * SUMMARY_SIZE * _group_count(n, n_columns),
     }
-
-
-def check_device_memory(device: Device, n_bytes: float, what: str) -> None:
-    if n_bytes > device.memory_size:
-        raise InputError(
-            f"{what} would need {n_bytes / 1e9:,.1f} GB, "
-            f"and {device.name} has {device.memory_size / 1e9:,.1f} GB."
-        )
+    if SCHEMES.index(settings.resampling) > STRATIFIED:
+        sizes |= dict.fromkeys(("line_ends", "n_children"), 8 * n_blocks * BLOCK)
+        sizes |= dict.fromkeys(("block_start", "block_kept"), 8 * n_blocks)
+    if len(settings.levels):
+        sizes |= dict.fromkeys(("listed_values", "listed_masses"), 8 * n_columns * n)
+        sizes["bin_masses"] = 8 * n_columns * (BINS + 1)
+    return sizes
 
 
 class DeviceEngine(Engine):
@@ -85,10 +106,9 @@ class DeviceEngine(Engine):
         seed: Seed,
         sine_columns: dict[int, int] | None = None,
     ) -> None:
-        check_settings("cuda", settings)
         self.kernel, self.settings, self.device = kernel, settings, open_device()
         n = self.n_particles = check_count("n_particles", n_particles)
-        sizes, k = device_bytes(n, n_fields, n_columns), _group_count(n, n_columns)
+        sizes, k = device_bytes(n, n_fields, n_columns, settings), _group_count(n, n_columns)
         self.sizes = sizes
         check_device_memory(self.device, sum(sizes.values()), f"{n:,} particles")
         selection_key, stream_key = device_keys(seed)
@@ -107,7 +127,13 @@ class DeviceEngine(Engine):
             last_mean=np.zeros(n_columns),
             fresh_shares=np.zeros(k),
             edges=np.zeros(GENERATIONS * (k + 1), np.int64),
+            n_levels=len(settings.levels),
+            levels=np.array(settings.levels, float),
+            sine_columns=np.zeros(n_columns, np.int64),
+            picked=np.empty((0, n_fields)),
         )
+        for column, sine_column in (sine_columns or {}).items():
+            self.population.sine_columns[column] = sine_column
         self.memory = Memory(self.device, sizes)
         for name, address in self.memory.addresses.items():
             point_at(self.population, name, address)
@@ -115,6 +141,12 @@ class DeviceEngine(Engine):
     def load(self, inputs: Record, requests: np.ndarray, trace: Trace, n_moves: int) -> None:
         population, self.inputs = self.population, inputs
         population.requests, population.trace, population.n_rows = requests, trace, len(requests)
+
+    def ask_for_picks(self, count: int) -> np.ndarray:
+        """Where a run that finishes leaves the fields of so many particles, drawn by weight."""
+        member = self.population
+        member.n_picked, member.picked = count, np.empty((count, member.n_fields))
+        return member.picked
 
     def run(self, progress: Callable[[int], None] | None = None) -> int:
         run_together([self], progress)
@@ -163,26 +195,40 @@ class Pace:
                 progress(done)
 
 
-def row_launcher(engine: DeviceEngine, n_members: int, address: int) -> Callable[[], None]:
-    """Open a batch of rows for the members at this address. Returns what launches the next row."""
-    member, shared = engine.population, shared_kernels()
+class Launches:
+    """For a batch of members at an address, which between them do what these engines do."""
 
-    def launcher(module: Module, name: str, n_blocks: int) -> Callable[[], None]:
-        return engine.device.launcher(module, name, n_blocks, n_members, address)
+    def __init__(self, engines: Sequence[DeviceEngine], n_members: int, address: int) -> None:
+        self._device, self._n_members, self._address = engines[0].device, n_members, address
+        members, shared = [engine.population for engine in engines], shared_kernels()
+        n_blocks, n_columns = members[0].n_blocks, members[0].n_columns
+        many = self._many = min(n_blocks, -(-_MANY_BLOCKS // n_members))
+        self._row: list[Callable[[], None]] = []
+        if any(member.scheme <= STRATIFIED for member in members):
+            self._row += self._of(shared, select=many)
+        if any(member.scheme > STRATIFIED for member in members):
+            drawing = drawing_kernels()
+            self._row += self._of(drawing, keep=many, plan_draws=1, draw=many, place_children=many)
+        self._row += self._of(engines[0].kernel.owner, advance=n_blocks)
+        self._row += self._of(shared, gather=max(n_columns, 1) * members[0].n_groups, conclude=1)
+        if n_cells := n_columns * max(member.n_levels for member in members):
+            wide = n_columns * -(-many // n_columns)
+            self._row += self._of(quantile_kernels(), tally=wide, shortlist=wide, close_in=n_cells)
+        self._of(shared, begin=1)[0]()
 
-    launches = (
-        launcher(shared, "select", min(member.n_blocks, -(-_COMBING_BLOCKS // n_members))),
-        launcher(engine.kernel.owner, "advance", member.n_blocks),
-        launcher(shared, "gather", max(member.n_columns, 1) * member.n_groups),
-        launcher(shared, "conclude", 1),
-    )
-    launcher(shared, "begin", 1)()
+    def _of(self, module: Module, **n_blocks: int) -> list[Callable[[], None]]:
+        return [
+            self._device.launcher(module, name, count, self._n_members, self._address)
+            for name, count in n_blocks.items()
+        ]
 
-    def launch_row() -> None:
-        for launch in launches:
+    def queue_rows(self, count: int) -> None:
+        for launch in self._row * count:
             launch()
 
-    return launch_row
+    def queue_picks(self) -> None:
+        for launch in self._of(shared_kernels(), select=self._many, pick=1):
+            launch()
 
 
 def run_together(
@@ -195,16 +241,17 @@ def run_together(
     """
     members, device = [engine.population for engine in engines], engines[0].device
     mirror = Mirror(device, members, [(e.population, "inputs", e.inputs) for e in engines])
-    launch_row = row_launcher(engines[0], len(members), mirror.address)
+    launches = Launches(engines, len(members), mirror.address)
     for first, stop in Pace().slices(max(member.n_rows for member in members), progress):
-        for _ in range(first, stop):
-            launch_row()
+        launches.queue_rows(stop - first)
         mirror.read_numbers()
         if all(member.status != RUNNING for member in members):
             break
+    if any(member.n_picked for member in members):
+        launches.queue_picks()
     mirror.read_arrays(array for member in members for array in _written(member))
 
 
 def _written(member: Member) -> list[np.ndarray]:
     results = (getattr(member.trace, name) for name in Trace.field_types)
-    return [member.last_mean, member.fresh_shares, member.edges, *results]
+    return [member.last_mean, member.fresh_shares, member.edges, member.picked, *results]

@@ -12,7 +12,7 @@ from kacflow.compiler.cuda.device import Memory
 from kacflow.compiler.cuda.mirror import Mirror
 from kacflow.compiler.cuda.primitives import MOST_MEMBERS
 from kacflow.compiler.memory import Record
-from kacflow.engine.cuda.driver import DeviceEngine, Pace, device_keys, row_launcher
+from kacflow.engine.cuda.driver import DeviceEngine, Launches, Pace, keys_of_numbers
 from kacflow.engine.cuda.population import Member
 
 _SMALL_ARRAYS = "edges", "fresh_shares"
@@ -55,7 +55,7 @@ def _run(
     start = memory.addresses
     own = {name: start[name] + size * np.arange(count) for name, size in sizes.items()}
     own["population"] = own["member"]
-    own["selection_key"], own["stream_key"] = np.array([device_keys(int(s)) for s in seeds]).T
+    own["selection_key"], own["stream_key"] = keys_of_numbers(seeds)
 
     def copies(name: str, record: Record, *fields: str) -> np.ndarray:
         rows = np.tile(shared.slots_of(record), (count, 1))
@@ -78,10 +78,9 @@ def _run(
     )
     if parameters.size:
         device.upload(start["parameters"], np.ascontiguousarray(parameters))
-    launch_row = row_launcher(engine, count, start["member"])
+    launches = Launches([engine], count, start["member"])
     for first, stop in Pace().slices(member.n_rows, None):
-        for _ in range(first, stop):
-            launch_row()
+        launches.queue_rows(stop - first)
         device.download(start["member"], members)
     statuses, reached = (members[:, [*Member.field_types].index(n)] for n in ("status", "row"))
     increments = np.empty((count, member.n_rows))

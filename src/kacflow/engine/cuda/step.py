@@ -25,7 +25,7 @@ from kacflow.engine.cuda.population import (
     own_member,
     tile_sums,
 )
-from kacflow.engine.cuda.selection import parent_of
+from kacflow.engine.cuda.selection import fields_of, parent_of
 from kacflow.engine.population import (
     BLOCK,
     FAULT,
@@ -95,10 +95,10 @@ def advance(first: Member) -> int:
 
 
 def _inherit(member: Member, block: int, count: int, tile: Floats) -> None:
-    parents = offset(member.tiles, member.n_blocks * member.tile_size - member.current)
+    parents = member.n_blocks * member.tile_size - member.current
     for i in range(thread_index(), count, THREADS):
         parent = parent_of(member, block, block * BLOCK + i)
-        source = offset(parents, parent // BLOCK * member.tile_size + parent % BLOCK)
+        source = fields_of(member, parents, parent)
         for field in range(member.n_fields):
             tile[field * STRIDE + i] = source[field * STRIDE]
         if member.keeps_history:
@@ -106,7 +106,7 @@ def _inherit(member: Member, block: int, count: int, tile: Floats) -> None:
 
 
 def _move(member: Member, block: int, count: int, tile: Floats, potentials: Floats) -> None:
-    """Call the model's kernel on one particle at a time, as lane 0 of a block of one.
+    """Call the model's kernel on one particle at a time, as a block of one with its number.
 
     With `apart` around this, LLVM would hoist costly calls out of branches that are never taken.
     """
@@ -118,8 +118,8 @@ def _move(member: Member, block: int, count: int, tile: Floats, potentials: Floa
     potential = local_floats(1)
     while i < count:
         potential[0] = 0.0
-        own = offset(tile, i)
-        failed = call_address(0, member.inputs, member.row, block, own, potential, streams, 1)
+        own, number = offset(tile, i), block * BLOCK + i
+        failed = call_address(0, member.inputs, member.row, number, own, potential, streams, 1)
         potentials[i] = where(failed != 0, FAULT, potential[0])
         i += THREADS
 

@@ -6,7 +6,6 @@ from typing import TypedDict
 
 from kacflow.arguments import check_count, check_positive
 from kacflow.engine import accuracy
-from kacflow.engine.devices import check_settings
 from kacflow.engine.driver import Settings, check_particles
 from kacflow.engine.executors import Executor
 from kacflow.engine.islands.run import Spread
@@ -103,7 +102,7 @@ def feynman_kac(
         within a million. The result depends on it, and not on the executor or its workers.
     backend : "compiled" or "python"
     device : "cpu" or "cuda"
-        A GPU has systematic and stratified resampling, no quantiles, and random numbers of its own.
+        A GPU has random numbers of its own.
     progress : bool, optional
         By default a bar shows on a terminal or in a notebook.
 
@@ -123,7 +122,6 @@ def feynman_kac(
     target = check_positive("target_error", target)
     n_runs = check_count("n_runs", n_runs, least=1 if n_particles is not None else 2)
     spread = Spread.of(n_islands, executor, device)
-    check_settings(device, settings)
     if n_particles is not None and spread is None and device == "cpu":
         check_particles(n_particles)
     program = FlowProgram(model, n_steps, backend, predictor, device)
