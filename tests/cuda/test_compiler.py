@@ -13,11 +13,15 @@ from kacflow.compiler.cuda.mirror import Mirror, point_at
 from kacflow.compiler.cuda.primitives import THREADS, barrier, shared_floats, thread_index
 from kacflow.compiler.cuda.ptx import to_ptx
 from kacflow.compiler.memory import Floats, Record
-from kacflow.engine.cuda.driver import shared_kernels
+from kacflow.engine.cuda.driver import drawing_kernels, quantile_kernels, shared_kernels
+from kacflow.engine.cuda.tables import table_kernels
+from kacflow.engine.devices import device_kernel
+from kacflow.engine.selector import exchange
 from kacflow.errors import DeviceError, ModelError
 from kacflow.filtering.particle import prepare
 from kacflow.sampling.flows.program import FlowProgram
 from kacflow.sampling.targets.program import Program
+from kacflow.sampling.targets.records import device_passes
 
 
 @pytest.fixture
@@ -44,8 +48,11 @@ def stack_bytes(report):
     return max(map(int, re.findall(r"(\d+) bytes stack frame", report)), default=0)
 
 
-def test_the_engines_own_kernels_become_ptx(assemble):
-    assert stack_bytes(assemble(shared_kernels())) <= 64
+@pytest.mark.parametrize(
+    "kernels", [shared_kernels, drawing_kernels, quantile_kernels, table_kernels, device_passes]
+)
+def test_the_kernels_with_no_model_become_ptx(assemble, kernels):
+    assert stack_bytes(assemble(kernels())) <= 64
 
 
 LONG_TO_COMPILE = "trend-seasonal", "constant-velocity", "lorenz96"
@@ -73,6 +80,7 @@ def test_a_flow_with_a_heap_becomes_ptx(assemble):
 
 def test_the_samplers_moves_become_ptx(assemble):
     assemble(Program(Regression.drawn(66, 16), device="cuda").kernel.owner)
+    assemble(device_kernel(exchange).owner)
 
 
 class Job(Record):

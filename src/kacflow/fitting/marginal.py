@@ -83,7 +83,7 @@ class MarginalChains(Chains):
         if late:
             densities = np.array([one.log_densities for one in late])
             points = np.array([one.points for one in late])
-            self._mover.reshape(Cloud.of_chains(points, densities, np.ones_like(densities)))
+            self._mover.reshape(Cloud.of_chains(points, densities))
 
     def advance(self) -> list[np.ndarray]:
         rate = self._leap_rate

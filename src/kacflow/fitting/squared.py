@@ -11,55 +11,20 @@ from typing import Any
 import numpy as np
 
 from kacflow.arguments import check_memory
-from kacflow.compiler.memory import Record
 from kacflow.engine.accuracy import LEAST_LINEAGES, standard_error
-from kacflow.engine.driver import Engine, Settings
-from kacflow.engine.kernels import python_kernel
-from kacflow.engine.population import BLOCK, MAY_SELECT, STRIDE, WEIGHS, Trace, padded
+from kacflow.engine.selector import Selector
 from kacflow.fitting.chains import posterior_summary
 from kacflow.fitting.likelihood import Likelihood
 from kacflow.fitting.marginal import size_for_chains
 from kacflow.fitting.outcome import Outcome
 from kacflow.fitting.search import Search
 from kacflow.fitting.walkers import Mover, Walkers
-from kacflow.laws.streams import Seed
-from kacflow.sampling.targets.bridge import Estimate, best_estimate, bridge
+from kacflow.sampling.targets.bridge import Estimate, best_estimate, bridge_arrays
 from kacflow.sampling.targets.mixture import Cloud, standard_fit
 
 _ESS_FRACTION = 0.5
 _MOVED, _MOST_MOVES = 0.85, 12  # moves go on until this share of the particles has moved
 _WANTED_ERROR = 0.1  # of the log-evidence
-
-
-class _Genealogy:
-    """The engine, as the selector of particles that live outside it, and their error bars."""
-
-    def __init__(self, n: int, n_columns: int, seed: Seed) -> None:
-        self._n, self._table = n, np.zeros((2 + n_columns, padded(n)))
-        self._table[1] = np.arange(padded(n))
-        kernel = python_kernel(self._fill, Record(), 1 + n_columns)
-        self._engine = Engine(kernel, n, 1, 1 + n_columns, Settings(ess_threshold=1.0), seed)
-
-    def _fill(self, _: Any, row: int, block: int, tile: Any, potentials: Any, *rest: Any) -> int:
-        if self._engine.population.requests[0] & WEIGHS:
-            own = self._table[:, block * BLOCK : (block + 1) * BLOCK]
-            size = own.shape[1]
-            potentials[:size], tile.reshape(-1, STRIDE)[:, :size] = own[0], own[1:]
-        return 0
-
-    def _run(self, request: int) -> Trace:
-        trace = self._engine.new_trace(1)
-        self._engine.load(Record(), np.array([request]), trace, 1)
-        self._engine.run()
-        return trace
-
-    def weigh(self, log_weights: Any, averaged: Any = 0.0) -> Trace:
-        self._table[0, : self._n], self._table[2:, : self._n] = log_weights, np.transpose(averaged)
-        return self._run(WEIGHS)
-
-    def select(self) -> np.ndarray:
-        self._run(MAY_SELECT)
-        return self._engine.snapshot().states[:, 0].astype(np.int64)
 
 
 def _up_to(terms: np.ndarray, position: float) -> np.ndarray:
@@ -147,7 +112,7 @@ class Squared:
         walkers = Walkers(*(np.array(self._saved[name]) for name in Walkers._fields))
         self._position, log_evidence = self._saved["position"], self._saved["log_evidence"]
         earlier_variance = self._saved["variance"]
-        genealogy = _Genealogy(n, 1 + self._unknowns.size, rng)
+        selector = Selector(n, 1 + self._unknowns.size, rng)
         while self._position < n_rows:
             horizon = n_rows if likelihood.is_exact else min(int(2.5 * self._position) + 4, n_rows)
             terms = likelihood.terms(walkers.points, walkers.seeds, horizon)
@@ -157,15 +122,15 @@ class Squared:
             if not log_weights.max() > -math.inf:
                 row = likelihood.setup.problem.series.describe_row(math.ceil(self._position) - 1)
                 raise likelihood.impossible(f"at {row}, for all {n:,} draws")
-            trace = genealogy.weigh(log_weights)
+            trace = selector.weigh_by(log_weights)
             log_evidence += trace.log_increment[0]
             walkers = walkers._replace(log_likelihoods=reached)
             self._reshape(walkers, np.exp(log_weights - log_weights.max()))
-            walkers = self._moved(walkers.take(genealogy.select()))
+            walkers = self._moved(walkers.take(selector.select().fetch().astype(np.int64)))
             self._note(walkers, log_evidence, earlier_variance + trace.log_variance[0])
             likelihood.watch.show("Sampling", math.sqrt(self._position / n_rows))
         likelihood.forget_faults()
-        return self._conclude(walkers, genealogy, log_evidence, earlier_variance)
+        return self._conclude(walkers, selector, log_evidence, earlier_variance)
 
     def _note(self, walkers: Walkers, log_evidence: float, variance: float) -> None:
         self._saved = walkers._asdict() | {
@@ -190,7 +155,7 @@ class Squared:
         return walkers
 
     def _conclude(
-        self, walkers: Walkers, genealogy: _Genealogy, log_evidence: float, earlier_variance: float
+        self, walkers: Walkers, selector: Selector, log_evidence: float, earlier_variance: float
     ) -> Outcome:
         """A bridge from the mixture gives a second estimate of the evidence."""
         mover, n = self._mover, len(walkers.points)
@@ -198,8 +163,9 @@ class Squared:
         walkers = self._moved(walkers)
         log_mass = self._priors.log_mass(self._priors.draw(500, self._rng))
         ratios = mover.log_ratios(walkers) - log_mass, mover.proposals(n)[1] - log_mass
-        crossing, values = bridge(*ratios, log_evidence), self._unknowns.values(walkers.points)
-        trace = genealogy.weigh(0.0, np.column_stack([crossing.terms, values]))
+        crossing, terms = bridge_arrays(*ratios, log_evidence)
+        values = self._unknowns.values(walkers.points)
+        trace = selector.weigh_by(0.0, terms, *values.T)
         ladder = Estimate(log_evidence, math.sqrt(standard_error(trace) ** 2 + earlier_variance))
         summary = posterior_summary(values[None])
         # A resumed run has lost its lineages, and never beats independent draws.

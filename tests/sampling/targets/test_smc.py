@@ -93,10 +93,11 @@ def test_bounded_skewed_discrete_and_constant_coordinates(cases, bounded_run):
 def test_a_bridge_leaves_the_chains_at_the_posteriors_draws(cases):
     """From the mixture's draws, the next bridge and the final draws would be biased."""
     program, seed = Program(cases.Location(), "compiled", "cpu"), np.random.SeedSequence(1)
-    sampler = smc.Sampler(program, 500, smc.Ladder(), seed, 1)
+    sampler = smc.Sampler(program, 500, smc.Ladder(wants_evidence=False), seed, 1)
     sampler.run(lambda done: None)
+    sampler._bridge()
     run = sampler.chains.move(1, 4, 1.0, smc.Tuning(sampler.tuning.shapes, 1e-9, 1e-9, 0, True))
-    assert np.allclose(run.points[0], sampler.points[-1], atol=1e-6)
+    assert np.allclose(run.points[0], sampler.records.points()[-1], atol=1e-6)
 
 
 @pytest.mark.slow

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kacflow.compiler.primitives import Real, exp, where
+
 _ROUNDS = 4
 _LEAST_OVERLAP = 50  # the sum of the terms on either side, below which their spread is unknown
 _STEADY, _DISAGREEMENT = 2.0, 4.0  # standard errors
@@ -26,29 +28,55 @@ class Estimate(NamedTuple):
 
 
 class Bridge(NamedTuple):
-    """The error bar needs that of the mean of `terms`, one for each of the posterior's draws."""
+    """The error bar needs that of the mean term at the posterior's draws."""
 
     log_evidence: float
-    terms: np.ndarray
+    mean_term: float
     mixture_variance: float  # what the mixture's own draws add to the variance
 
     def estimate(self, terms_error: float) -> Estimate:
-        relative = terms_error / self.terms.mean()
+        relative = terms_error / self.mean_term
         return Estimate(self.log_evidence, math.sqrt(relative**2 + self.mixture_variance))
 
 
-def _logistic(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(np.minimum(-x, 700)))  # type: ignore[no-any-return]
+class Means(NamedTuple):
+    """Of the terms at the posterior's draws, of those at the mixture's, and of their squares."""
+
+    terms: float
+    others: float
+    squares: float
 
 
-def bridge(at_posterior: np.ndarray, at_mixture: np.ndarray, guess: float) -> Bridge:
-    """From the log-ratios of target to mixture, at the draws from each."""
+def _logistic(x: Real) -> Real:
+    return 1.0 / (1.0 + exp(where(x < -700.0, 700.0, -x)))
+
+
+def bridge_terms(at_posterior: Real, at_mixture: Real, guess: float) -> tuple[Real, Real]:
+    """From the log-ratios of target to mixture at the draws from each, as arrays or on lanes."""
+    return _logistic(guess - at_posterior), _logistic(at_mixture - guess)
+
+
+def bridge(means: Callable[[float], Means], guess: float, n_draws: int) -> Bridge:
+    """From the means at any guess of the log-evidence, over so many draws on either side."""
     for _ in range(_ROUNDS):
-        terms, others = _logistic(guess - at_posterior), _logistic(at_mixture - guess)
-        guess += math.log(others.mean() / terms.mean())
-    if min(terms.sum(), others.sum()) < _LEAST_OVERLAP:
+        terms, others, squares = means(guess)
+        guess += math.log(others / terms)
+    if min(terms, others) * n_draws < _LEAST_OVERLAP:
         return Bridge(guess, terms, math.inf)
-    return Bridge(guess, terms, float(others.var() / others.mean() ** 2 / others.size))
+    return Bridge(guess, terms, max(squares / others**2 - 1, 0.0) / n_draws)
+
+
+def bridge_arrays(
+    at_posterior: np.ndarray, at_mixture: np.ndarray, guess: float
+) -> tuple[Bridge, np.ndarray]:
+    """With the term of each of the posterior's draws."""
+
+    def means(guess: float) -> Means:
+        terms, others = bridge_terms(at_posterior, at_mixture, guess)
+        return Means(terms.mean(), others.mean(), (others * others).mean())
+
+    crossing = bridge(means, guess, len(at_posterior))
+    return crossing, bridge_terms(at_posterior, at_mixture, crossing.log_evidence)[0]
 
 
 def cross_until_steady(cross: Callable[[], Estimate]) -> list[Estimate]:

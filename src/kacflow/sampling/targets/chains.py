@@ -8,17 +8,18 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from kacflow.arguments import check_memory
-from kacflow.compiler.memory import aligned
+from kacflow.compiler.cuda.mirror import point_at
 from kacflow.compiler.primitives import LANES
 from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.kernels import Kernel, compiled_kernel, fault_codes
-from kacflow.engine.population import BLOCK, FAULTY, MAY_SELECT, STRIDE, WEIGHS, Trace, padded
-from kacflow.laws.streams import Seed, child_seed, seed_sequence
+from kacflow.engine.population import BLOCK, FAULTY, STRIDE, padded
+from kacflow.engine.tables import Table
+from kacflow.laws.streams import Seed
 from kacflow.sampling.targets import walk
-from kacflow.sampling.targets.kernel import N_SCORES, SETTLED, TEMPERED
+from kacflow.sampling.targets.coordinates import Coordinates
+from kacflow.sampling.targets.kernel import N_SCORES
 from kacflow.sampling.targets.mixture import standard_fit
 from kacflow.sampling.targets.moves import GLIDE, WALK, Shape
 from kacflow.sampling.targets.program import Program
@@ -30,7 +31,6 @@ _MOVES_A_TASK = 1024  # few enough for Ctrl-C, and enough to hide the engine's o
 _COST_OF_A_MOVE = 20  # at least, in the engine's particle-moves
 _ACCEPTANCE = 0.3
 _FULL_GLIDE = np.e  # at which every glide is an independent draw
-_TRAVELLING = "low", "high", "is_whole", *Tails._fields, "moves_before"
 
 
 @functools.cache
@@ -53,8 +53,9 @@ class Tuning:
     def untuned(cls, n_dims: int) -> "Tuning":
         return cls((standard_fit(n_dims).shape(),) * 2, 2.0 / np.sqrt(n_dims))
 
-    def adapt(self, acceptance: np.ndarray) -> None:
-        """Move the lengths towards the wanted acceptance, given the rate of each kind of move."""
+    def adapt(self, accepted: np.ndarray, tried: np.ndarray) -> None:
+        """Move the lengths towards the wanted acceptance, given the moves of each kind."""
+        acceptance = np.where(tried > 0, accepted / np.maximum(tried, 1), np.nan)
         self.walk_step *= _rescaling(acceptance[WALK])
         self.glide_step = min(self.glide_step * _rescaling(acceptance[GLIDE]), _FULL_GLIDE)
 
@@ -83,163 +84,167 @@ class Run(NamedTuple):
         kept = records[:, :, :n_chains]
         return cls(kept[:, :-2].transpose(0, 2, 1), kept[:, -2], kept[:, -1], *tallies)
 
-    @property
-    def acceptance(self) -> np.ndarray:
-        return np.where(self.tried > 0, self.accepted / np.maximum(self.tried, 1), np.nan)
 
-
-def new_records(n_records: int, n_dims: int, n_chains: int) -> np.ndarray:
-    shape = n_records, n_dims + 2, padded(n_chains)
+def new_records(n_records: int, n_dims: int, n_chains: int) -> Table:
+    shape = n_records, walk.state_size(n_dims), padded(n_chains)
     check_memory(8 * math.prod(shape), "The draws")
-    return aligned(math.prod(shape)).reshape(shape)
+    return Table(shape)
+
+
+class HostWalk:
+    """Runs a `Walk` on the CPU's engine, which lends it threads and random streams."""
+
+    def __init__(self, inputs: Walk, program: Program, seed: Seed, n_threads: int | None) -> None:
+        kernel, n = _kernel()._replace(escaped=program.kernel.escaped), program.size
+        self.engine = Engine(kernel, inputs.n_chains, 1, 0, Settings(n_threads=n_threads), seed)
+        self._walk, self._unread = inputs, self.engine.new_trace(1)
+        inputs.target, inputs.target_inputs = program.kernel.address, program.inputs.address
+        n_blocks = self.engine.population.n_blocks
+        sizes = {"trials": (n + N_SCORES) * STRIDE, "workspace": walk.workspace_size(n)}
+        inputs.allocate({name: n_blocks * size for name, size in sizes.items()})
+
+    def run(
+        self, n_rows: int, progress: Callable[[int], None] | None
+    ) -> tuple[int, np.ndarray] | None:
+        """Returns a fault's code and its point, if there was one."""
+        engine, inputs = self.engine, self._walk
+        cost = inputs.n_moves * _COST_OF_A_MOVE if inputs.n_moves > 1 else 1
+        trace = self._unread if n_rows == 1 else engine.new_trace(n_rows)
+        engine.load(inputs, np.zeros(n_rows, np.int64), trace, cost)
+        if engine.run(progress) != FAULTY:
+            return None
+        codes = fault_codes(engine.log_weights())
+        chain = int((codes >= 0).argmax())
+        trials = inputs.trials.reshape(-1, inputs.n_dims + N_SCORES, STRIDE)
+        return int(codes[chain]), trials[chain // BLOCK, :, chain % LANES]
 
 
 class Chains:
-    """Chains that the engine moves, and may weigh and select as its particles.
+    """Chains on the program's device. Their records are tables by record, column and chain.
 
-    `n_averaged` is the number of columns that `weigh` can be given.
+    Attributes
+    ----------
+    states : Table
+        The present ones, by vector of chains.
     """
 
-    def __init__(
-        self,
-        program: Program,
-        n_chains: int,
-        seed: Seed,
-        n_threads: int | None,
-        n_averaged: int = 0,
-    ) -> None:
+    def __init__(self, program: Program, n_chains: int, seed: Seed, n_threads: int | None) -> None:
         self.program, self.n_chains = program, n_chains
-        n, width, n_blocks = program.size, padded(n_chains), -(-n_chains // BLOCK)
-        kernel = _kernel()._replace(escaped=program.kernel.escaped)
-        settings = Settings(ess_threshold=1.0, n_threads=n_threads)
-        self._engine = Engine(kernel, n_chains, 1, 1 + n_averaged, settings, seed)
-        self._unread = self._engine.new_trace(1)
-        self._walk = Walk(
-            population=self._engine.population,
-            target=program.kernel.address,
-            target_inputs=program.inputs.address,
-            proposes=program.proposes,
-            n_dims=n,
-            width=width,
-            moves_per_row=_MOVES_A_TASK // min(width, BLOCK),
-        )
-        self._walk.allocate(
-            {
-                "summaries": (1 + n_averaged) * width,
-                "states": width * walk.state_size(n),
-                "trials": n_blocks * (n + N_SCORES) * STRIDE,
-                "workspace": n_blocks * walk.workspace_size(n),
-            }
-        )
-        self._states = self._walk.states.reshape(-1, walk.state_size(n), LANES).transpose(0, 2, 1)
+        n, width, device = program.size, padded(n_chains), program.device
+        self.states = Table((width // LANES, walk.state_size(n), LANES), device)
+        self._tallies = Table((walk.N_KINDS, width), device)
+        self._walk = Walk(proposes=program.proposes, n_dims=n, n_chains=n_chains, width=width)
+        self._walk.moves_per_row = _MOVES_A_TASK // min(width, BLOCK)
+        point_at(self._walk, "states", self.states.address)
+        point_at(self._walk, "tallies", self._tallies.address)
         self.map_onto(program.space, Tails.light(n))
-        if program.on_gpu:
+        self._runner: Any
+        if device is None:
+            self._runner = HostWalk(self._walk, program, seed, n_threads)
+        else:
             from kacflow.sampling.targets.device_walk import DeviceWalk
 
-            own_seed = child_seed(seed_sequence(seed), 0)
-            self._on_gpu = DeviceWalk(self._walk, program.kernel, program.inputs, own_seed)
+            self._runner = DeviceWalk(self._walk, device, program.kernel, program.inputs, seed)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Chains that only move, and are never weighed, can go on in another process."""
-        state = {name: getattr(self._walk, name) for name in _TRAVELLING}
-        streams = self._engine.population.streams
-        return Chains, (self.program, self.n_chains, 0, 1), (state, self._states, streams)
+        """The CPU's chains can go on in another process."""
+        arrays = self.states.array, self._runner.engine.population.streams
+        state = self.space, self.tails, self._walk.moves_before, *arrays
+        return Chains, (self.program, self.n_chains, 0, 1), state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        fields, self._states[:], self._engine.population.streams[:] = state
-        for name, value in fields.items():
-            setattr(self._walk, name, value)
+        space, tails, self._walk.moves_before, states, streams = state
+        self.states.array[:], self._runner.engine.population.streams[:] = states, streams
+        self.map_onto(space, tails)
 
     def map_onto(self, space: Space, tails: Tails) -> None:
         """Say what the chains' coordinates mean. They must then be placed again."""
-        inputs = self._walk
-        inputs.low, inputs.high, inputs.is_whole = space
-        inputs.centres, inputs.scales, inputs.slopes, inputs.leader = tails
+        self.space, self.tails = space, tails
+        self.meaning = self._walk.meaning = Coordinates.of(space, tails)
 
-    def _run(self, requests: ArrayLike, progress: Callable[[int], None] | None = None) -> Trace:
-        engine, inputs, requests = self._engine, self._walk, np.asarray(requests)
-        is_read = len(requests) > 1 or requests[0] == WEIGHS
-        trace = engine.new_trace(len(requests)) if is_read else self._unread
-        if self.program.on_gpu and not requests[0] & (WEIGHS | MAY_SELECT):
-            if fault := self._on_gpu.run(requests, progress):
-                raise self.program.fault(*fault)
-            return trace
-        cost = inputs.n_moves * _COST_OF_A_MOVE if requests[0] == walk.MOVES else 1
-        engine.load(inputs, requests, trace, cost)
-        if engine.run(progress) == FAULTY:
-            codes = fault_codes(engine.population.log_weights[: self.n_chains])
-            chain = int((codes >= 0).argmax())
-            trials = inputs.trials.reshape(-1, self.program.size + N_SCORES, STRIDE)
-            raise self.program.fault(int(codes[chain]), trials[chain // BLOCK, :, chain % LANES])
-        return trace
+    def _run(
+        self,
+        request: int,
+        records: Table,
+        first: int = 0,
+        thinning: int = 1,
+        progress: Callable[[int], None] | None = None,
+        forgives: bool = False,
+    ) -> None:
+        inputs, (n_records, _, width) = self._walk, records.array.shape
+        inputs.request, inputs.forgives, inputs.record_width = request, forgives, width
+        inputs.n_moves, inputs.thinning = n_records * thinning, thinning
+        point_at(inputs, "records", records.address + 8 * first)
+        per_row = inputs.moves_per_row
+        told = progress and (lambda row: progress(row * per_row))
+        if fault := self._runner.run(-(-n_records * thinning // per_row), told):
+            raise self.program.fault(*fault)
 
-    def _columns(self, columns: slice | int) -> np.ndarray:
-        part = np.array(self._states[:, :, columns])
-        return part.reshape(-1, *part.shape[2:])[: self.n_chains]
+    def draw_into(self, records: Table) -> None:
+        """Fill them with points from the prior. The states are lost."""
+        self._run(walk.DRAWS, records)
+
+    def score(self, records: Table) -> None:
+        """Fill in their scores, which leaves the chains at the last."""
+        self._run(walk.SCORES, records)
+
+    def cross(self, records: Table, ratios: Table, shape: Shape, temperature: float) -> None:
+        """Fill in the log-ratios of target to shape, at the records and at as many draws from it.
+
+        No chain has tried the prior's far draws, so there a failure of the target is no error.
+        """
+        self._walk.first_shape, self._walk.temperature = shape, temperature
+        point_at(self._walk, "ratios", ratios.address)
+        self._run(walk.CROSSES, records, forgives=temperature == 0)
+
+    @functools.cached_property
+    def _record(self) -> Table:
+        """For points that Python handles."""
+        shape = 1, walk.state_size(self.program.size), self._walk.width
+        return Table(shape, self.program.device)
 
     def draw(self) -> np.ndarray:
         """A point from the prior for each chain. The states are lost."""
-        self._run([walk.DRAWS])
-        return self._columns(slice(self.program.size))
+        self.draw_into(self._record)
+        return np.array(self._record.fetch()[0, :-2, : self.n_chains].T, order="C")
 
-    def place(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Put the chains at these free coordinates. Returns the settled and tempered scores."""
-        n = self.program.size
-        filled = points[np.minimum(np.arange(self._walk.width), len(points) - 1)]
-        self._states[:, :, :n] = filled.reshape(-1, LANES, n)
-        self._run([walk.SCORES])
-        return self._columns(n + SETTLED), self._columns(n + TEMPERED)
+    def place(self, points: np.ndarray, forgives: bool = False) -> np.ndarray:
+        """Put the first chains at these free coordinates, and return the log-densities.
 
-    def probe(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`place` for at most `n_chains` points, where a failure of the target is no error."""
-        self._walk.forgives = True
-        settled, tempered = self.place(points)
-        self._walk.forgives = False
-        return settled[: len(points)], tempered[: len(points)]
+        If it `forgives`, a point at which the target fails has zero density.
+        """
+        record, n = self._record, len(points)
+        record.array[0, :-2, :n], record.array[0, :-2, n:] = points.T, points[-1, :, None]
+        record.send()
+        self._run(walk.SCORES, record, forgives=forgives)
+        return np.add(*record.fetch()[0, -2:, :n])  # type: ignore[no-any-return]
 
     def move(self, n_records: int, thinning: int, temperature: float, tuning: Tuning) -> Run:
-        """Record the states after every `thinning` moves."""
+        """On the CPU: record the states after every `thinning` moves."""
         records = new_records(n_records, self.program.size, self.n_chains)
-        tallies = self.move_into(records, 0, thinning, temperature, tuning)
-        return Run.of(records, self.n_chains, tallies)
+        tallies = self.move_into(records, thinning, temperature, tuning)
+        return Run.of(records.array, self.n_chains, tallies)
 
     def move_into(
         self,
-        records: np.ndarray,
-        first: int,
+        records: Table,
         thinning: int,
         temperature: float,
         tuning: Tuning,
+        first: int = 0,
         progress: Callable[[int], None] | None = None,
     ) -> np.ndarray:
         """Fill in the records of the chains from `first` on, telling `progress` the moves made.
 
         Returns the moves of each kind that were accepted, and those that were tried.
         """
-        inputs, n_moves = self._walk, len(records) * thinning
-        inputs.records, inputs.record_width = records.ravel()[first:], records.shape[2]
-        inputs.n_moves, inputs.thinning, inputs.temperature = n_moves, thinning, temperature
-        inputs.first_shape, inputs.second_shape = tuning.shapes
+        inputs = self._walk
+        inputs.temperature, (inputs.first_shape, inputs.second_shape) = temperature, tuning.shapes
         for name in "split", "walk_step", "glide_step", "only_walks":
             setattr(inputs, name, getattr(tuning, name))
-        tallies = self._states[:, :, self.program.size + N_SCORES :]
-        tallies[:] = 0
-        per_row = inputs.moves_per_row
-        requests = np.full(-(-n_moves // per_row), walk.MOVES)
-        self._run(requests, progress and (lambda row: progress(row * per_row)))
-        tried = np.zeros(walk.N_KINDS)
+        self._run(walk.MOVES, records, first, thinning, progress)
+        tried, n_moves = np.zeros(walk.N_KINDS), inputs.n_moves
         for move in range(min(walk.CYCLE, n_moves)):
             tried[walk.kind_of(inputs, move)] += len(range(move, n_moves, walk.CYCLE))
         inputs.moves_before += n_moves
-        return np.array([tallies.sum(axis=(0, 1)), tried * self.n_chains])
-
-    def weigh(self, log_potentials: np.ndarray, averaged: np.ndarray | None = None) -> Trace:
-        """Weigh the chains. The trace's columns from 1 on are the means of `averaged`."""
-        summaries = self._walk.summaries.reshape(-1, self._walk.width)[:, : self.n_chains]
-        summaries[0], summaries[1:] = log_potentials, 0.0 if averaged is None else averaged.T
-        return self._run([WEIGHS])
-
-    def select(self) -> np.ndarray:
-        """Select among the chains by their weights, and return each child's parent, in order."""
-        self._run([MAY_SELECT])
-        return self._engine.snapshot().states[:, 0].astype(np.int64)
+        return np.array([self._tallies.reduced(range(self.n_chains)).sums, tried * self.n_chains])

@@ -4,24 +4,26 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kacflow.compiler.cuda.device import Memory, open_device
+from kacflow.compiler.cuda.device import Device, Memory
 from kacflow.compiler.cuda.kernels import compile_kernels
-from kacflow.compiler.cuda.mirror import Mirror, point_at
+from kacflow.compiler.cuda.mirror import Mirror, launch_once, point_at
 from kacflow.compiler.cuda.primitives import THREADS, block_index, thread_index
 from kacflow.compiler.memory import Floats, Record, Words, load_lanes, offset, store_lanes
 from kacflow.compiler.primitives import LANES
-from kacflow.engine.cuda.driver import Pace, check_device_memory
+from kacflow.engine.cuda.driver import Pace, device_keys
 from kacflow.engine.kernels import Kernel, fault_codes
-from kacflow.engine.population import BLOCK, FAULT, STRIDE, Population
-from kacflow.laws.streams import STREAM_WORDS, Seed, seeded_words
+from kacflow.engine.population import BLOCK, FAULT, STRIDE
+from kacflow.engine.tables import Table
+from kacflow.laws.streams import STREAM_WORDS, Seed, keyed_word
 from kacflow.sampling.targets.kernel import N_SCORES
-from kacflow.sampling.targets.walk import LANE_NUMBERS, MOVES, Walk, advance_vector, workspace_size
+from kacflow.sampling.targets.walk import LANE_NUMBERS, Walk, advance_vector, workspace_size
 
 
 class Job(Record):
     walk: Walk
     streams: Words
     faults: Floats
+    stream_key: int
     is_new: int
     first_row: int
     stop_row: int
@@ -41,6 +43,9 @@ def move_chains(job: Job) -> int:
         for column in range(n + N_SCORES):
             store_lanes(trial, column * STRIDE, 0.0)
         store_lanes(work, LANE_NUMBERS, float(chain - first))
+        for word in range(STREAM_WORDS):
+            counter = chain * STREAM_WORDS + word
+            streams[word * LANES + chain - first] = keyed_word(job.stream_key, counter)
     if job.first_row == 0:
         store_lanes(faults, 0, 0.0)
     for row in range(job.first_row, job.stop_row):
@@ -55,56 +60,37 @@ def walking_kernel(target: Callable[..., int]) -> Kernel:
 
 
 class DeviceWalk:
-    """Does what the engine would do with a `Walk`, except to weigh and to select."""
+    """Runs a `Walk` whose tables are on the device. The target's data go there once."""
 
-    def __init__(self, walk: Walk, kernel: Kernel, inputs: Record, seed: Seed) -> None:
-        self._walk, self._kernel, self._inputs = walk, kernel, inputs
-        self._device, self._is_new = open_device(), True
+    def __init__(
+        self, walk: Walk, device: Device, kernel: Kernel, inputs: Record, seed: Seed
+    ) -> None:
+        self._device, self._module, self._pace = device, kernel.owner, Pace()
+        self._inputs = Mirror(device, [inputs])
         sizes = {
-            "states": walk.states.nbytes,
-            "trials": walk.trials.nbytes,
             "workspace": 8 * workspace_size(walk.n_dims) * walk.width // LANES,
             "streams": 8 * STREAM_WORDS * walk.width,
-            "faults": 8 * walk.width,
         }
-        check_device_memory(self._device, sum(sizes.values()), f"{walk.population.n:,} chains")
-        self._memory = Memory(self._device, sizes)
-        self._at, self._pace = self._memory.addresses, Pace()
-        self._device.upload(self._at["streams"], seeded_words(seed, STREAM_WORDS * walk.width))
-
-    def _job(self, requests: np.ndarray, records: Memory) -> Job:
-        walk, twin, job = self._walk, Walk(), Job(is_new=self._is_new)
-        own = {"summaries": 0} | self._at | records.addresses
-        twin.slots[:] = walk.slots
-        twin.__dict__.update({k: v for k, v in vars(walk).items() if k in Walk.field_types})
-        twin.population, job.walk = Population(n=walk.population.n, requests=requests), twin
-        for name, address in own.items():
-            point_at(twin if name in Walk.field_types else job, name, address)
-        return job
+        self._memory, self._faults = Memory(device, sizes), Table((1, walk.width), device)
+        self._trials = Table((-(-walk.width // BLOCK), walk.n_dims + N_SCORES, STRIDE), device)
+        self._job = Job(walk=walk, is_new=True, stream_key=device_keys(seed)[1])
+        walk.target_inputs = self._inputs.address
+        point_at(walk, "trials", self._trials.address)
+        point_at(walk, "workspace", self._memory.addresses["workspace"])
+        point_at(self._job, "streams", self._memory.addresses["streams"])
+        point_at(self._job, "faults", self._faults.address)
 
     def run(
-        self, requests: np.ndarray, progress: Callable[[int], None] | None
+        self, n_rows: int, progress: Callable[[int], None] | None
     ) -> tuple[int, np.ndarray] | None:
-        """Fills in the walk's states and records. Returns a fault's code and its point, if any."""
-        walk, device, moves = self._walk, self._device, requests[0] == MOVES
-        records = Memory(device, {"records": walk.records.nbytes if moves else 0})
-        job = self._job(requests, records)
-        mirror = Mirror(device, [job], [(job.walk, "target_inputs", self._inputs)])
-        n_blocks = -(-walk.width // THREADS)
-        launch = device.launcher(self._kernel.owner, "move_chains", n_blocks, 1, mirror.address)
-        device.upload(self._at["states"], walk.states)
-        faults, pace = np.empty(walk.width), self._pace if moves else Pace()
-        for job.first_row, job.stop_row in pace.slices(len(requests), progress):
-            mirror.write_numbers()
-            launch()
-            job.is_new = self._is_new = False
-            device.download(self._at["faults"], faults)
-            if (codes := fault_codes(faults)).max() >= 0:
-                chain, trials = int((codes >= 0).argmax()), np.empty_like(walk.trials)
-                device.download(self._at["trials"], trials)
-                tile = trials.reshape(-1, walk.n_dims + N_SCORES, STRIDE)[chain // BLOCK]
-                return int(codes[chain]), tile[:, chain % BLOCK]
-        device.download(self._at["states"], walk.states)
-        if moves:
-            device.download(records.addresses["records"], walk.records)
+        """Returns a fault's code and its point, if there was one."""
+        job, width = self._job, self._job.walk.width
+        self._inputs.write_numbers()
+        for job.first_row, job.stop_row in self._pace.slices(n_rows, progress):
+            launch_once(self._device, self._module, "move_chains", -(-width // THREADS), job)
+            job.is_new = False
+            if self._faults.reduced(range(width)).maxima[0] >= FAULT:
+                codes = fault_codes(self._faults.fetch()[0])
+                block, place = divmod(chain := int((codes >= 0).argmax()), BLOCK)
+                return int(codes[chain]), self._trials[block : block + 1].fetch()[0, :, place]
         return None

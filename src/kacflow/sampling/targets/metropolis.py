@@ -82,11 +82,11 @@ class Metropolis:
         def move_team(first: int) -> np.ndarray:
             told = progress if first == self._firsts[-1] else None
             team = self._teams[self._firsts.index(first)]
-            return team.move_into(records, first, thinning, 1.0, self.tuning, told)
+            return team.move_into(records, thinning, 1.0, self.tuning, first, told)
 
         is_long = n_records * thinning * self.n_chains >= _WORTH_THREADS
         tallies = in_threads(move_team, self._firsts, self._n_threads if is_long else 1)
-        return Run.of(records, self.n_chains, np.sum(tallies, axis=0))
+        return Run.of(records.array, self.n_chains, np.sum(tallies, axis=0))
 
     def move_on(
         self, executor: Executor, n_records: int, thinning: int, progress: Callable[[int], None]
@@ -101,7 +101,8 @@ class Metropolis:
             progress=lambda done: progress(done * n_records * thinning // n_teams),
         )
         self._teams = [team for team, _ in moved]
-        whole = Run.of(records, self.n_chains, np.sum([run[3:] for _, run in moved], axis=0))
+        tallies = np.sum([run[3:] for _, run in moved], axis=0)
+        whole = Run.of(records.array, self.n_chains, tallies)
         for first, (team, run) in zip(self._firsts, moved, strict=True):
             for table, part in zip(whole[:3], run[:3], strict=True):
                 table[:, first : first + team.n_chains] = part
@@ -112,7 +113,7 @@ class Metropolis:
         scores: list[np.ndarray] = []
         for first, team in zip(self._firsts, self._teams, strict=True):
             team.map_onto(self.space, self.tails)
-            scores.append(np.add(*team.place(points[first : first + team.n_chains])))
+            scores.append(team.place(points[first : first + team.n_chains]))
         return np.concatenate(scores) > -math.inf
 
     def _tempered_starts(self, effort: int) -> np.ndarray:
@@ -121,8 +122,9 @@ class Metropolis:
         ladder, seed = _WARMING_LADDER._replace(effort=effort), child_seed(self._seed, 2)
         sampler = Sampler(self.program, n_particles, ladder, seed, self._n_threads)
         sampler.run(lambda done: None)
-        self.space, self.tails, self.tuning = sampler.space, sampler.tails, sampler.tuning
-        return self._rng.choice(sampler.points[-1], self.n_chains)
+        self.space, self.tails = sampler.chains.space, sampler.chains.tails
+        self.tuning = sampler.tuning
+        return self._rng.choice(sampler.records.points()[-1], self.n_chains)
 
     def _drawn_starts(self) -> np.ndarray:
         points, found = np.zeros((self.n_chains, self.program.size)), np.zeros(self.n_chains, bool)
@@ -154,7 +156,7 @@ class Metropolis:
         thinning = per_round // 200 + 1
         for _ in range(n_rounds):
             run = self.move(per_round // thinning, thinning)
-            self.tuning.adapt(run.acceptance)
+            self.tuning.adapt(run.accepted, run.tried)
             visited.append(run)
         return _joined(visited)
 
@@ -171,7 +173,7 @@ class Metropolis:
             self.tails, points, gain = self.tails.refitted(run.points[late])
             self._place(points[-1])
             log_densities = run.settled[late] + run.tempered[late] + gain
-            cloud = Cloud.of_chains(points, log_densities, np.ones_like(log_densities))
+            cloud = Cloud.of_chains(points, log_densities)
             is_late = number >= len(windows) - 3
             fit = fit_mixture(cloud, self._rng, PATIENCE) if is_late else fit_one(cloud)
             tuning.shapes, tuning.walk_step = (fit.shape(),) * 2, first_step

@@ -70,7 +70,7 @@ class Fit(NamedTuple):
             n_dims=self.centres.shape[1],
             df=self.df,
             cumulative_weights=np.cumsum(self.weights),
-            log_peaks=_log_peaks(self.weights, self.factors),
+            log_peaks=self.log_terms(np.zeros((len(self.weights), 1))).ravel(),
             centres=self.centres.ravel(),
             factors=self.factors.ravel(),
             inverse_factors=self.inverse_factors.ravel(),
@@ -90,12 +90,13 @@ class Cloud(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of_chains(
-        cls, points: np.ndarray, log_densities: np.ndarray, weights: np.ndarray
-    ) -> "Cloud":
-        """From arrays by record and chain."""
-        kept = weights.T > 0
-        return cls(points.transpose(1, 0, 2)[kept], log_densities.T[kept], weights.T[kept])
+    def of_chains(cls, points: np.ndarray, log_densities: np.ndarray) -> "Cloud":
+        """From equally weighted arrays by record and chain."""
+        flat = points.transpose(1, 0, 2).reshape(log_densities.size, -1)
+        return cls(flat, log_densities.T.ravel(), np.ones(len(flat)))
+
+    def part(self, points: slice) -> "Cloud":
+        return Cloud(*(array[points] for array in self))
 
     def evenly(self, most: int) -> np.ndarray:
         """Equally weighted points, as columns."""
@@ -104,9 +105,18 @@ class Cloud(NamedTuple):
         return np.ascontiguousarray(self.points[chosen].T)
 
 
+def _enough_for_one(n_dims: int) -> int:
+    return 1000 + 5 * n_dims**2
+
+
+def points_wanted(n_dims: int) -> int:
+    """A larger cloud makes no better fit, to the whole of it or to either half."""
+    return max(_MOST_CHECKED, 2 * _enough_for_one(n_dims))
+
+
 def fit_one(cloud: Cloud) -> Fit:
     """One component, from enough points for a precise covariance."""
-    return _single(cloud.evenly(1000 + 5 * cloud.points.shape[1] ** 2))
+    return _single(cloud.evenly(_enough_for_one(cloud.points.shape[1])))
 
 
 def _single(columns: np.ndarray) -> Fit:
@@ -126,7 +136,7 @@ def fit_mixture(
     """
     columns = cloud.evenly(1000 + 40 * cloud.points.shape[1])
     fit = _single(columns)
-    checked = Cloud(*(array[:: len(array) // _MOST_CHECKED + 1] for array in cloud))
+    checked = cloud.part(slice(None, None, -(-len(cloud.weights) // _MOST_CHECKED)))
     spread, excess = _misfit(fit, checked)
     noise = 1.2 * (len(columns) + 1) / math.sqrt(columns.shape[1])  # in the spread of a right fit
     if spread > math.hypot(_GOOD_SPREAD, noise):

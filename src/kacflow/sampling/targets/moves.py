@@ -104,6 +104,51 @@ def _of_component(table: Floats, stride: int, chosen: Real, n_components: int) -
     return value
 
 
+def _parts(room: Floats, n_dims: int) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """After the choices: the terms, potentials that stay zero, two points, and standard ones."""
+    terms = offset(room, _N_CHOICES)
+    no_faults = offset(terms, MOST_COMPONENTS * LANES)
+    moved = offset(no_faults, (n_dims + 3) * LANES)
+    return terms, no_faults, moved, offset(moved, n_dims * LANES), offset(moved, 2 * n_dims * LANES)
+
+
+def _by_weight(shape: Shape, uniform: Real) -> Real:
+    chosen = spread(0.0)
+    for k in range(shape.n_components - 1):
+        chosen += where(uniform > shape.cumulative_weights[k], 1.0, 0.0)
+    return chosen
+
+
+def _land(shape: Shape, goal: Real, standard: Floats, points: Floats) -> None:
+    """From the standard coordinates of the component `goal`."""
+    n = shape.n_dims
+    for k in range(shape.n_components):
+        for j in range(n):
+            value = _row_times(offset(shape.factors, k * n * n), j, n, standard)
+            other = load_lanes(points, j * LANES)
+            value = where(goal == float(k), value + shape.centres[k * n + j], other)
+            store_lanes(points, j * LANES, value)
+
+
+def log_density(shape: Shape, points: Floats, room: Floats) -> Real:
+    terms, _, moved, _, standard = _parts(room, shape.n_dims)
+    return _locate(shape, points, standard, terms, moved)
+
+
+def draw_from(shape: Shape, points: Floats, streams: Words, room: Floats) -> None:
+    n, half, choices = shape.n_dims, 0.5 * shape.df, room
+    _, no_faults, _, noise, _ = _parts(room, n)
+    fill_uniform(choices, no_faults, streams, _SPREAD, 0, 0.0)
+    # The gamma sampler needs a shape of at least 1, from which a power of a uniform takes 1 away.
+    _fill_gamma(offset(choices, _SPREAD), no_faults, streams, LANES, 0, half + 1.0)
+    gamma = load_lanes(choices, _SPREAD) * exp(log(load_lanes(choices, _LENGTH)) / half)
+    length = sqrt(half / gamma)
+    _fill_normal(noise, no_faults, streams, n * LANES, 0, 0.0)
+    for j in range(0, n * LANES, LANES):
+        store_lanes(noise, j, length * load_lanes(noise, j))
+    _land(shape, _by_weight(shape, load_lanes(choices, _GOAL)), noise, points)
+
+
 def propose(
     shape: Shape,
     kind: int,
@@ -114,20 +159,16 @@ def propose(
     room: Floats,
 ) -> Real:
     """Fill `proposed`, and return the log of the Hastings ratio."""
-    n, n_components = shape.n_dims, shape.n_components
-    choices, terms = room, offset(room, _N_CHOICES)
-    no_faults = offset(terms, MOST_COMPONENTS * LANES)
-    moved = offset(no_faults, (n + 3) * LANES)
-    noise, standard = offset(moved, n * LANES), offset(moved, 2 * n * LANES)
+    n, n_components, choices = shape.n_dims, shape.n_components, room
+    terms, no_faults, moved, noise, standard = _parts(room, n)
     fill_uniform(choices, no_faults, streams, _SPREAD, 0, 0.0)
 
     log_before = _locate(shape, points, standard, terms, moved)
-    source, goal, below = spread(0.0), spread(0.0), spread(0.0)
+    source, below = spread(0.0), spread(0.0)
     for k in range(n_components - 1):
         below += _share(terms, k, log_before)
         source += where(load_lanes(choices, _SOURCE) > below, 1.0, 0.0)
-        goal += where(load_lanes(choices, _GOAL) > shape.cumulative_weights[k], 1.0, 0.0)
-    goal = goal if kind == LEAP else source
+    goal = _by_weight(shape, load_lanes(choices, _GOAL)) if kind == LEAP else source
     log_share = _of_component(terms, LANES, source, n_components) - log_before
     square = spread(0.0)
     for j in range(0, n * LANES, LANES):
@@ -146,12 +187,7 @@ def propose(
     _fill_normal(noise, no_faults, streams, n * LANES, 0, 0.0)
     for j in range(0, n * LANES, LANES):
         store_lanes(moved, j, kept * load_lanes(moved, j) + length * load_lanes(noise, j))
-    for k in range(n_components):
-        for j in range(n):
-            value = _row_times(offset(shape.factors, k * n * n), j, n, moved)
-            other = load_lanes(proposed, j * LANES)
-            value = where(goal == float(k), value + shape.centres[k * n + j], other)
-            store_lanes(proposed, j * LANES, value)
+    _land(shape, goal, moved, proposed)
 
     if kind == WALK and n_components == 1:
         return spread(0.0)

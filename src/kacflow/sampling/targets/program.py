@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kacflow.compiler.blame import describe_exception
+from kacflow.compiler.cuda.device import open_device
 from kacflow.compiler.forms import Form, form_of, parameter_slots, widening
 from kacflow.compiler.structure import call_by_name, pack, unpack
 from kacflow.engine.devices import fault_advice, uses_gpu
@@ -29,7 +30,7 @@ class Program:
         check_target(target)
         check_backend(backend)
         self.target, self.owner, self.backend = target, type(target).__name__, backend
-        self.on_gpu = uses_gpu(device, backend)
+        self.device = open_device() if uses_gpu(device, backend) else None
         self.has_prior, self.proposes = defines(target, "prior"), defines(target, "proposal")
         self.inputs = Inputs(parameters=parameter_slots(target), stop=getattr(target, "n_rows", 0))
         first_plan, first_law = self._probe()
@@ -84,7 +85,7 @@ class Program:
         function = kernel.build_kernel(plan)
         if backend == "python":
             return python_kernel(function, self.inputs, plan.point.size + N_SCORES)
-        if self.on_gpu:
+        if self.device is not None:
             from kacflow.sampling.targets.device_walk import walking_kernel
 
             return walking_kernel(function)

@@ -67,7 +67,7 @@ def sample(
     ----------
     method : {"smc", "metropolis"}
     device : "cpu" or "cuda"
-        SMC: with "cuda", a GPU makes every move and scores every point.
+        SMC: with "cuda", the particles stay on a GPU from the prior's draws to the result.
     n_particles : int, optional
         SMC: by default, pilot runs choose enough for an error of 0.1 on the log-evidence.
     temperatures : sequence of float, optional
@@ -199,7 +199,7 @@ def _summarise(sampler: Sampler) -> SMCResult:
     return SMCResult(
         target=program.target,
         point=program.point,
-        by_chain=sampler.values.reshape(1, -1, program.size)[:, : sampler.n_particles],
+        by_chain=sampler.records.points().reshape(1, -1, program.size)[:, : sampler.n_particles],
         log_evidence=sampler.evidence.value,
         log_evidence_se=sampler.evidence.error,
         stages=sampler.stages,

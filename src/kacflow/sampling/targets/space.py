@@ -10,7 +10,7 @@ import numpy as np
 
 from kacflow import laws
 from kacflow.compiler.forms import Form, numbers_in
-from kacflow.compiler.primitives import Real, exp, floor, log1p, where
+from kacflow.compiler.primitives import Real, exp, floor, log, log1p, where
 from kacflow.errors import ModelError
 from kacflow.laws.law import width
 from kacflow.laws.special import HALF_LOG_TWO_PI
@@ -35,6 +35,21 @@ def constrain(free: Real, low: float, high: float, is_whole: bool) -> tuple[Real
     # Rounding can reach an end, where the density may be infinite.
     log_jacobian = where((value > low) & (value < high), log_jacobian, -math.inf)
     return floor(value + 0.5) if is_whole else value, log_jacobian
+
+
+def _log_gap(gap: Real, end: float) -> Real:
+    """No less than a few roundings of the end, so that `constrain` comes back inside."""
+    least = max(abs(end) * 2.0**-50, 1e-300)
+    return log(where(gap < least, least, gap))
+
+
+def release(value: Real, low: float, high: float) -> Real:
+    """The inverse of `constrain`, for different ends and with no rounding."""
+    if low > -math.inf and high < math.inf:
+        return _log_gap(value - low, low) - _log_gap(high - value, high)
+    if low > -math.inf:
+        return _log_gap(value - low, low)
+    return _log_gap(high - value, high) if high < math.inf else value
 
 
 class Space(NamedTuple):
@@ -72,23 +87,13 @@ class Space(NamedTuple):
         free = np.array(values)
         for j, (low, high, is_whole) in enumerate(zip(*self, strict=True)):
             column = values[:, j] + (rng.uniform(-0.5, 0.5, len(values)) if is_whole else 0.0)
-            if low == high:
-                column = rng.standard_normal(len(values))
-            elif low > -math.inf or high < math.inf:
-                column = np.clip(column, _inside(low, high), _inside(high, low))
-                gaps = [np.log(abs(column - end)) for end in (low, high) if math.isfinite(end)]
-                column = gaps[0] - gaps[1] if len(gaps) == 2 else gaps[0]
-            free[:, j] = column
+            free[:, j] = (
+                rng.standard_normal(len(values)) if low == high else release(column, low, high)
+            )
         return free
 
     def holds(self, values: np.ndarray) -> bool:
         return bool(np.all((values >= self.low) & (values <= self.high)))
-
-
-def _inside(end: float, other: float) -> float:
-    if math.isinf(end):
-        return end
-    return end + math.copysign(max(4 * math.ulp(end), 1e-300), other - end)
 
 
 def whole_columns(form: Form) -> np.ndarray:

@@ -74,7 +74,7 @@ class Survey:
         while left := len(points) - done:
             chains = self._many if left > 3 * _CLIMBERS else self._few
             part = slice(done, done + min(left, chains.n_chains))
-            scores[part], done = np.add(*chains.probe(points[part])), part.stop
+            scores[part], done = chains.place(points[part], forgives=True), part.stop
         return scores
 
     def improved(self, fit: Fit, cloud: Cloud, effort: int) -> Fit | None:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kacflow.compiler.primitives import Real, exp, log1p, where
+from kacflow.compiler.primitives import Real, exp, log1p, sqrt, where
 
 # The central 98% over the central 50%: 3.4 for a normal law, 5.9 for Student's with 3 degrees.
 _HEAVY = 7.0
-_MOST_POINTS, _FEWEST_POINTS = 2000, 200
+MOST_POINTS, _FEWEST_POINTS = 2000, 200
 _FLARES = 0.4  # the correlation of a coordinate's log-distance from its centre with the leader
 _LEANS = 0.4  # that of the coordinate itself, beyond which a ridge or two modes are more likely
 
@@ -29,6 +29,16 @@ def stretch(drawn_in: Real, centre: float, scale: float) -> tuple[Real, Real]:
     size = 0.5 * scale * (rise - 1.0 / rise)
     log_jacobian = math.log(0.5 * scale) + abs(drawn_in) + log1p(1.0 / (rise * rise))
     return centre + where(drawn_in < 0.0, -size, size), log_jacobian
+
+
+def draw_in(free: Real, centre: float, scale: float) -> Real:
+    """The inverse of `stretch`."""
+    if scale == 0:
+        return free
+    size = abs(free - centre) / scale
+    tame = where(size < 1e100, size, 1e100)  # whose square is finite
+    drawn_in = log1p(size + size * (tame / (1.0 + sqrt(1.0 + tame * tame))))
+    return where(free < centre, -drawn_in, drawn_in)
 
 
 def flare(straight: Real, centre: float, log_growth: Real) -> Real:
@@ -45,8 +55,12 @@ class Tails(NamedTuple):
     def light(cls, size: int) -> "Tails":
         return cls(np.zeros(size), np.zeros(size), np.zeros(size), 0)
 
+    @property
+    def maps_any(self) -> bool:
+        return bool(self.scales.any() or self.slopes.any())
+
     def _copy(self, points: np.ndarray) -> np.ndarray:
-        return np.array(points) if self.scales.any() or self.slopes.any() else points
+        return np.array(points) if self.maps_any else points
 
     def _log_growth(self, points: np.ndarray, j: np.integer) -> np.ndarray:
         return self.slopes[j] * (points[..., self.leader] - self.centres[self.leader])  # type: ignore[no-any-return]
@@ -68,19 +82,23 @@ class Tails(NamedTuple):
         for j in np.flatnonzero(self.slopes):
             points[..., j] = flare(free[..., j], self.centres[j], -self._log_growth(free, j))
         for j in np.flatnonzero(self.scales):
-            points[..., j] = np.arcsinh((points[..., j] - self.centres[j]) / self.scales[j])
+            points[..., j] = draw_in(points[..., j], self.centres[j], self.scales[j])
         return points
 
-    def refitted(self, points: np.ndarray) -> tuple["Tails", np.ndarray, np.ndarray]:
-        """From points by record and chain: tails, the points anew, and the log-density's gain."""
-        free, log_jacobians = self.stretched(points)
-        some = free[:: len(free) // 100 + 1]
-        some = some[:, :: some[..., 0].size // _MOST_POINTS + 1].reshape(-1, points.shape[-1])
+    def fitted(self, points: np.ndarray) -> "Tails":
+        """New tails, from a few thousand points in the present coordinates."""
+        some = self.stretched(points)[0].reshape(-1, points.shape[-1])
         centres, scales = _quartiles(some)
         tails = _funnel(some, centres, scales == 0)
         if tails.slopes.any():
             scales = _quartiles(tails.drawn_in(some))[1]
-        tails = tails._replace(scales=scales)
+        return tails._replace(scales=scales)
+
+    def refitted(self, points: np.ndarray) -> tuple["Tails", np.ndarray, np.ndarray]:
+        """From points by record and chain: tails, the points anew, and the log-density's gain."""
+        some = points[:: len(points) // 100 + 1]
+        tails = self.fitted(some[:, :: some[..., 0].size // MOST_POINTS + 1])
+        free, log_jacobians = self.stretched(points)
         drawn_in = tails.drawn_in(free)
         return tails, drawn_in, tails.stretched(drawn_in)[1] - log_jacobians
 
