@@ -28,6 +28,10 @@ EDITS = {
         "K = 1\napply = lambda g: g()\nf = lambda x: apply(lambda: K + x[0])",
         "K = 2",
     ),
+    "compiled twin": (
+        "g = lambda: 0\ng.__compiled__ = lambda: 1\nf = lambda x: g()",
+        "g.__compiled__ = lambda: 2",
+    ),
     "module attribute": ("m = types.ModuleType('m')\nm.K = 1\nf = lambda x: m.K", "m.K = 2"),
     "closure": ("f = (lambda k: lambda x: k)(1)", "f.__closure__[0].cell_contents = 2"),
     "default": ("g = lambda k=1: k\nf = lambda x: g()", "g.__defaults__ = (2,)"),
@@ -226,7 +230,10 @@ def finish(process):
 
 
 def test_processes_share_the_cache_and_see_an_edit_in_another_file(folder):
-    twins = start(folder, "K = 2\ndef f(z): return K * z"), start(folder)
+    twins = (
+        start(folder, "import numpy as np\ndef f(z): return np.ones(int(2 * z)).sum()"),
+        start(folder),
+    )
     assert [finish(twin)[0] for twin in twins] == [6, 6]
     assert len(list(folder.iterdir())) == 1
     assert finish(start(folder)) == (6, False, False)

@@ -204,6 +204,8 @@ class Fingerprint:
             for name in sorted(function.__globals__.keys() & _global_names(function.__code__)):
                 self._add_items(name, [function.__globals__[name]])
             self._add((function.__defaults__, tuple((function.__kwdefaults__ or {}).items())))
+        if twin := getattr(function, "__compiled__", None):
+            self._add(twin)
         if choose := getattr(function, "__choose__", None):
             self._choices.update(map(id, choose.__code__.co_consts))
         self._add_items("closure", [_contents(cell) for cell in function.__closure__ or ()])

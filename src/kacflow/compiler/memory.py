@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     Floats = np.ndarray
     Words = np.ndarray
     Indices = np.ndarray
+    Bytes = np.ndarray
 else:
     Floats = typing.NewType("Floats", np.ndarray)
     Words = typing.NewType("Words", np.ndarray)
     Indices = typing.NewType("Indices", np.ndarray)
+    Bytes = typing.NewType("Bytes", np.ndarray)
 
-POINTERS: dict[Any, str] = {Floats: "float64", Words: "int64", Indices: "int32"}
+POINTERS: dict[Any, str] = {Floats: "float64", Words: "int64", Indices: "int32", Bytes: "uint8"}
 _DTYPES = {kind: np.dtype(name) for kind, name in POINTERS.items()}
 CACHE_LINE = 64
 

@@ -31,6 +31,7 @@ PURE_LIBM = (
     "acos acosh asin asinh atan atan2 atanh cbrt cosh erf erfc exp2 expm1 fmod hypot log10 log1p "
     "log2 pow sinh tan tanh lgamma tgamma numba_lgamma numba_gamma numba_erf numba_erfc"
 )
+_DESTRUCTOR = "NRT_MemInfo_call_dtor"
 _LIBC = {*PURE_LIBM.split(), *REPLACEMENTS, "malloc", "calloc", "free", "ldexp", "sqrt"}
 # Options of LLVM's, with its own values and ours. Its limit on unrolling leaves the loops over a
 # small state rolled, and so the lanes scalar. And it turns choices back into branches, which random
@@ -224,5 +225,7 @@ def assemble(module: Any, exported: Callable[[str], bool]) -> tuple[bytes, list[
     module.verify()
     variables = [v.name for v in module.global_variables if v.is_declaration]
     needed = [n for n in undefined(module) + variables if n not in _LIBC or n.startswith("numba_")]
+    if needed == [_DESTRUCTOR]:  # nothing makes a block of Numba's own, so Numba need not load
+        module.link_in(llvm.parse_assembly(f"define void @{needed.pop()}(ptr) {{ ret void }}"))
     with _option(*_BRANCHING) if module.triple.startswith("x86") else contextlib.nullcontext():
         return target_machine().emit_object(module), needed
