@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kacflow.errors import InputError
-from kacflow.filtering.kalman.adaptive import least_squares, one_column
+from kacflow.filtering.kalman.adaptive import one_column
 
 
 class AR1Estimate(NamedTuple):
@@ -30,10 +30,15 @@ def fit_ar1(signal: Any) -> AR1Estimate:
     1.5555555555555556
     """
     x = one_column(signal, "The signal").values[:, 0]
-    before = x[:-1][~np.isnan(x[:-1] * x[1:])]
-    if len(before) < 2 or not before.any():
+    before, after = x[:-1], x[1:]
+    if math.isnan(x.sum()):
+        paired = ~np.isnan(before + after)
+        before, after = before[paired], after[paired]
+    squares, count = float(before @ before), len(before)
+    if count < 2 or not squares:
         raise InputError("The signal needs two pairs of successive values that are not all zero.")
-    with np.errstate(all="ignore"):
-        a, variance = (float(running[-1]) for running in least_squares(x))
-    sigma = math.sqrt(max(variance, 0.0))
-    return AR1Estimate(a, sigma, sigma / math.hypot(*before), sigma / math.sqrt(2 * len(before)))
+    a = float(before @ after) / squares
+    errors = before * -a
+    errors += after
+    sigma = math.sqrt(errors @ errors / count)
+    return AR1Estimate(a, sigma, sigma / math.sqrt(squares), sigma / math.sqrt(2 * count))

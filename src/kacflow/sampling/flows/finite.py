@@ -11,10 +11,10 @@ from kacflow.arguments import check_choice, check_count, check_memory
 from kacflow.engine.parameters import param
 from kacflow.errors import ExtinctionError, InputError
 from kacflow.laws import Categorical
+from kacflow.sampling.flows.forward_backward import run_pass
 from kacflow.sampling.flows.model import FeynmanKac
 
 MEASURES = ("corrected", "predicted")
-_SAFE_RANGE = 300.0  # of log-probabilities whose products with a matrix's entries cannot underflow
 
 
 class FiniteModel(FeynmanKac):
@@ -35,14 +35,6 @@ class FiniteModel(FeynmanKac):
 
     def matrix_at(self, t: int) -> np.ndarray:
         return self.matrices[min(t, len(self.matrices) - 1)]  # type: ignore[no-any-return]
-
-
-def _log_product(log_vector: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """log(exp(log_vector) @ matrix). A state too unlikely for a float may yet recover."""
-    peak = log_vector.max()
-    if log_vector[log_vector > -math.inf].min() > peak - _SAFE_RANGE:
-        return np.log(np.exp(log_vector - peak) @ matrix) + peak  # type: ignore[no-any-return]
-    return np.logaddexp.reduce(log_vector[:, None] + np.log(matrix), axis=0)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,11 +90,11 @@ class ExactFlow:
         last = len(self.log_increments) - 1
         self._check_alive(last)
         log_future = np.zeros(self.log_corrected.shape)
-        with np.errstate(divide="ignore"):
-            for t in range(last, 0, -1):
-                ahead = log_future[t] + self._log_gains(t)
-                log_future[t - 1] = _log_product(ahead, self.model.matrix_at(t - 1).T)
-        return np.exp(self.log_corrected + log_future)  # type: ignore[no-any-return]
+        known = {"predicted": self.log_predicted, "increments": self.log_increments}
+        transposed, potentials = self.model.matrices.mT, self.model.log_potentials
+        run_pass("backward", last, transposed, potentials, future=log_future, **known)
+        log_future += self.log_corrected
+        return np.exp(log_future, out=log_future)
 
     def variance(
         self,
@@ -167,19 +159,15 @@ class ExactFlow:
 
 def solve(model: FiniteModel, n_steps: int) -> ExactFlow:
     check_memory(48 * (n_steps + 1) * len(model.start), "The laws of all steps")
-    predicted, corrected = np.full((2, n_steps + 1, len(model.start)), math.nan)
-    increments = np.full(n_steps + 1, -math.inf)
+    predicted, corrected = np.empty((2, n_steps + 2, len(model.start)))
+    increments = np.empty(n_steps + 1)
     with np.errstate(divide="ignore"):
         predicted[0] = np.log(model.start)
-        for t in range(n_steps + 1):
-            weighed = predicted[t] + model.log_potential(slice(None), t)  # type: ignore[arg-type]
-            increments[t] = np.logaddexp.reduce(weighed)
-            if increments[t] == -math.inf:
-                return ExactFlow(model, predicted, corrected, increments, t)
-            corrected[t] = weighed - increments[t]
-            if t < n_steps:
-                predicted[t + 1] = _log_product(corrected[t], model.matrix_at(t))
-    return ExactFlow(model, predicted, corrected, increments, None)
+    steps = {"predicted": predicted, "corrected": corrected, "increments": increments}
+    end = run_pass("forward", n_steps + 1, model.matrices, model.log_potentials, **steps)
+    if end is not None:
+        predicted[end + 1 :], corrected[end:], increments[end:] = math.nan, math.nan, -math.inf
+    return ExactFlow(model, predicted[:-1], corrected[:-1], increments, end)
 
 
 def exact_flow(

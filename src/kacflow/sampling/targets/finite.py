@@ -1,12 +1,13 @@
 """Exact Metropolis-Hastings on a small finite space, whose states are numbered from 0."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from kacflow.arguments import is_number
 from kacflow.errors import InputError
+
+_LARGEST_EXPONENT = 709.0
 
 
 def _vector(name: str, values: Any) -> np.ndarray:
@@ -20,19 +21,21 @@ def _vector(name: str, values: Any) -> np.ndarray:
 
 
 def _proposal(matrix: Any, n_states: int) -> np.ndarray:
-    rows = [_vector("Each row of proposal", row) for row in np.atleast_1d(np.array(matrix, object))]
-    if {len(rows), *map(len, rows)} != {n_states}:
+    try:
+        proposal = np.asarray(matrix, float)
+    except (TypeError, ValueError):
+        proposal = np.zeros(0)
+    if proposal.shape != (n_states, n_states):
         raise InputError(f"proposal must have a row and a column for each of {n_states} states.")
-    proposal = np.array(rows)
-    if (proposal < 0).any() or not np.allclose(proposal.sum(axis=1), 1, rtol=0, atol=1e-9):
+    if not (proposal.min() >= 0 and abs(proposal.sum(axis=1) - 1).max() <= 1e-9):
         raise InputError("Each row of proposal must be probabilities that sum to 1.")
     return proposal
 
 
-def _accepting(proposal: np.ndarray, log_ratios: np.ndarray) -> np.ndarray:
-    moves = proposal * np.exp(np.minimum(log_ratios, 0))
-    # The diagonal gets all that was rejected.
-    return moves + np.diag((proposal - moves).sum(axis=1))  # type: ignore[no-any-return]
+def _with_rejections(proposal: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """The diagonal gets all that was rejected."""
+    moves.flat[:: len(moves) + 1] += (proposal - moves).sum(axis=1)
+    return moves
 
 
 def _times(beta: float, excess: np.ndarray) -> np.ndarray:
@@ -49,9 +52,10 @@ def metropolis_matrix(log_weights: Any, proposal: Any) -> np.ndarray:
     """
     log_weights = _vector("log_weights", log_weights)
     proposal = _proposal(proposal, len(log_weights))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        log_flow = log_weights[:, None] + np.log(proposal)
-        return _accepting(proposal, np.where(proposal > 0, log_flow.T - log_flow, -math.inf))
+    moves = log_weights - log_weights[:, None]
+    np.exp(np.minimum(moves, _LARGEST_EXPONENT, out=moves), out=moves)
+    moves *= proposal.T
+    return _with_rejections(proposal, np.minimum(moves, proposal, out=moves))
 
 
 def gibbs_measure(energy: Any, beta: float, base: Any = None) -> np.ndarray:
@@ -70,7 +74,8 @@ def gibbs_matrix(energy: Any, beta: float, proposal: Any) -> np.ndarray:
     If `proposal` is reversible for `base`, this is reversible for the `gibbs_measure`.
     """
     energy = _vector("energy", energy)
-    return _accepting(_proposal(proposal, len(energy)), -_times(beta, energy - energy[:, None]))
+    proposal = _proposal(proposal, len(energy))
+    return _with_rejections(proposal, proposal * np.exp(-_times(beta, energy - energy[:, None])))
 
 
 def oscillation(energy: Any, proposal: Any) -> float:
