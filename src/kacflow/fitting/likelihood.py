@@ -92,7 +92,8 @@ class Likelihood:
         if not count:
             return np.empty((0, n_rows))
         self.watch.check()
-        length = self._most_models if executor is None else -(-count // _MOST_JOBS)
+        n_jobs = -(-count // self._most_models) if executor is None else _MOST_JOBS
+        length = -(-count // n_jobs)
         jobs = [(points[i : i + length], seeds[i : i + length]) for i in range(0, count, length)]
         inner = threads_per_job(len(jobs), self.n_threads, executor) if self.size else 1
         run = n_rows, self.size, inner

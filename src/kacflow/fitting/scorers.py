@@ -22,6 +22,8 @@ from kacflow.filtering.program import Program
 from kacflow.fitting.setup import Setup
 from kacflow.laws.streams import seeded_words
 
+_N_PASSES = 20  # at the very least, of an exact filter in a fit
+
 
 class Scorer:
     """A model that fails scores -inf, and is counted.
@@ -78,7 +80,7 @@ class Exact(Scorer):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         require_exact_filter(setup.problem.model)
-        system = System(setup.problem)
+        system = System(setup.problem, _N_PASSES)
         self.most_models = max(most_variants(system), 1)
         self._variants = Variants(system) if self.most_models > 1 else None
 
@@ -95,7 +97,7 @@ class Exact(Scorer):
         return super().score(models, seeds, n_rows, size, n_threads)
 
     def _fill(self, terms: np.ndarray, model: Model, seed: int, size: int, n_threads: int) -> None:
-        system = System(self.setup.problem._replace(model=model))
+        system = System(self.setup.problem._replace(model=model), _N_PASSES)
         np.fmax(log_likelihood_terms(system)[: len(terms)], -math.inf, out=terms)
 
 

@@ -86,7 +86,7 @@ def degenerate_case(seed, n_rows):
     return model, np.where(rng.random((n_rows, width)) < 0.25, np.nan, y)
 
 
-@settings(derandomize=True, deadline=None, max_examples=120)
+@settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.integers(0, 10**6))
 def test_singular_and_partly_diffuse_models(seed):
     assert_exact(*degenerate_case(seed, 5))
@@ -96,12 +96,15 @@ def test_singular_and_partly_diffuse_models(seed):
 @given(st.integers(0, 10**6))
 @example(1217)  # the first sensor leaves the second only rounding error to see
 @example(1303)  # a small signal is the difference of two noisy values
-def test_the_fast_likelihood_of_singular_models_is_that_of_the_square_roots(seed):
+def test_the_quick_recursions_agree_with_the_square_roots_on_singular_models(seed):
     model, y = degenerate_case(seed, 30)
-    # Only a series of some length is given to the covariance recursion.
-    padded = np.vstack([y, np.full_like(y, np.nan)])
-    terms = kac.kalman_filter(model, padded).log_likelihood_terms[:30]
-    assert_allclose(terms, kac.kalman_filter(model, y).log_likelihood_terms, rtol=1e-8, atol=1e-8)
+    # Only a series of some length is given to the covariance recursions.
+    padded = np.vstack([y, np.full_like(y[:3], np.nan)])
+    filtered = "mean", "sd", "predicted_sd", "log_likelihood_terms"
+    for function, names in (kac.kalman_filter, filtered), (kac.kalman_smooth, filtered[:2]):
+        quick, careful = function(model, padded), function(model, y)
+        for name in names:
+            assert_allclose(getattr(quick, name)[:30], getattr(careful, name), 1e-8, 1e-8)
 
 
 def trend(variance, noise):

@@ -7,6 +7,7 @@ import pytest
 from statistics_checks import assert_mean_is, assert_within_error
 
 import kacflow as kac
+from kacflow.filtering.kalman import asking, system
 from kacflow.filtering.particle import prepare
 
 
@@ -64,9 +65,10 @@ CASES = [
     pytest.param(Bucy(), {"times": TIMES, "t0": 0}, marks=pytest.mark.slow),
     (kac.models.AR1(c=2, tau=2), {"times": TIMES, "t0": 0}),
     (kac.models.LocalLevel(initial_sd=2), {"times": DATES}),
-    (
+    pytest.param(
         kac.models.ConstantVelocity(noise_sd=2, aspect=0.6, initial_sd=1, initial_velocity_sd=1),
         {"times": TIMES},
+        marks=pytest.mark.slow,
     ),
     pytest.param(
         kac.models.TrendSeasonal(harmonics=2, period=3, noise_sd=2, initial_sd=1),
@@ -85,6 +87,31 @@ def test_particles_agree_with_the_exact_filter(model, timing):
     assert (run.names, run.mean.shape) == (exact.names, exact.mean.shape)
     assert_within_error(run.log_likelihood, run.log_likelihood_se, exact.log_likelihood, 0.05)
     assert_within_error(run.mean, run.mean_se, exact.mean, 0.1)
+
+
+class Uncompilable(Plain):
+    def observation_matrices(self, t):
+        return [float(f"{t:.1f}"), 1], 1.0
+
+
+@pytest.mark.parametrize(
+    ("model", "timing", "n_compiled"),
+    [(Driven(), CASES[4][1], 2), (Uncompilable(), {}, 0), (Driven(), CASES[2][1], 2)],
+)
+def test_compiled_matrices_are_those_of_python(model, timing, n_compiled, monkeypatch):
+    y = np.arange(12.0).reshape(6, 2) if n_compiled else np.arange(6.0)
+    plain, answers = kac.kalman_filter(model, y, **timing), []
+
+    def ask(*arguments):
+        answers.append(asking.ask_compiled(*arguments))
+        return answers[-1]
+
+    monkeypatch.setattr(system, "ask_compiled", ask)
+    monkeypatch.setattr(system, "_MANY_CASES", 2)
+    monkeypatch.setattr(system, "_WORTH_COMPILING", 0)
+    np.testing.assert_allclose(kac.kalman_filter(model, y, **timing).mean, plain.mean, 1e-12)
+    assert answers
+    assert sum(parts is not None for parts in answers) == n_compiled
 
 
 def test_simulated_observations_have_the_predicted_law():

@@ -30,11 +30,13 @@ class _Learning(LinearGaussian):
     initial_sd: float = param(low=0)
     steps: Any = None
 
+    _takes_arrays = True
+
     def initial_moments(self) -> tuple[float, float]:
         return self.initial_mean, self.initial_sd**2
 
-    def transition_matrices(self, t: float) -> tuple[float, float]:
-        return self.steps[int(t), 0], self.steps[int(t), 1]
+    def transition_matrices(self, t: Any) -> tuple[Any, ...]:
+        return tuple(self.steps[:, t.astype(int)])
 
     def observation_matrices(self) -> tuple[float, float]:
         return self.c, self.tau**2
@@ -119,12 +121,12 @@ def adaptive_filter(
     y = series.values[:, 0]
     states = None if signal is None else _as_signal(signal, len(y))
     with np.errstate(divide="ignore", invalid="ignore"):
-        slope, variance = _from_moments(y, c, tau) if states is None else least_squares(states)
+        slope, variance = _from_moments(y, c, tau) if states is None else _least_squares(states)
     slope, variance = (
         np.where(np.isnan(slope), a, slope),
         np.where(variance > 0, variance, sigma**2),
     )
-    run = kalman_filter(model.replace(steps=np.column_stack([slope, variance])), series)
+    run = kalman_filter(model.replace(steps=np.array([slope, variance])), series)
     return AdaptiveResult(
         **{name: getattr(run, name) for name in _SHARED},
         a=slope,
@@ -167,7 +169,7 @@ def _from_moments(y: np.ndarray, c: float, tau: float) -> tuple[np.ndarray, np.n
     return slope, (1 - slope**2) * explained / c**2
 
 
-def least_squares(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _least_squares(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     paired = ~np.isnan(x * _lagged(x))
     before, after = (np.where(paired, values, np.nan) for values in (_lagged(x), x))
     product = _running_mean(before * after)

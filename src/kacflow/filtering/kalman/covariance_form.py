@@ -1,4 +1,4 @@
-"""The likelihood by the covariance recursion, which is several times faster than square roots.
+"""The covariance recursion, which is several times faster than square roots.
 
 It subtracts covariances, so it watches for lost digits, and gives up when too many go.
 """
@@ -10,114 +10,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kacflow.compiler.memory import (
-    Floats,
-    address_of,
-    aligned,
-    load_lanes,
-    local_floats,
-    offset,
-    spread,
-    store_lanes,
-)
+from kacflow.compiler.memory import Floats, address_of, local_floats, offset
 from kacflow.compiler.native import Library, compile_functions
-from kacflow.compiler.primitives import LANES, multiply_add
-from kacflow.filtering.kalman.sources import add_multiple, clear, copy
+from kacflow.compiler.primitives import LANES
+from kacflow.filtering.kalman.dense import (
+    arithmetic,
+    find_reach,
+    inner,
+    layout_of,
+    load_matrix,
+    square_of,
+)
+from kacflow.filtering.kalman.sources import LINKS, MOMENTS, Notes, clear, copy
 from kacflow.filtering.kalman.system import Batch, moves_before
 from kacflow.laws.special import HALF_LOG_TWO_PI
 
-LARGEST_UNROLLED = 4  # states; each such size has its own code, and all larger ones share theirs
-_MOST_CANCELLATION = 1e5  # how much smaller than its terms a variance may be
+MOST_CANCELLATION = 1e5  # how much smaller than its terms a variance may be
 _SETTLED = 4e-15  # a relative change in the covariance that is rounding error
 _CHECK_EVERY = 8  # rows, for a settled covariance
-_WATCH_EVERY = 16  # rows, for a move that cancels variances
+_WATCH_EVERY = 16  # rows, for a move that cancels variances, when only the likelihood is wanted
 _WORTH_ROTATING = 300  # rows
-_TILE = 2  # rows of a product whose lanes fit in registers together
 
 
-def _multiply_tile(
-    product: Floats, start: Floats, weights: Floats, rows: Floats, span: range, stride: int
-) -> None:
-    """Two rows of lanes: those of `start`, plus sums of `rows` with two columns of weights."""
-    a, b = load_lanes(start, 0), load_lanes(start, stride)
-    for k in span:
-        lanes = load_lanes(rows, k * stride)
-        a = multiply_add(spread(weights[k * stride]), lanes, a)
-        b = multiply_add(spread(weights[k * stride + 1]), lanes, b)
-    store_lanes(product, 0, a)
-    store_lanes(product, stride, b)
-
-
-def _advance_lanes(
-    p: Floats, half: Floats, f: Floats, q: Floats, reach: Floats, n: int, stride: int
-) -> None:
-    """P = F P F' + Q, of which the lower triangle is computed. `f` is transposed."""
-    zeros = offset(f, n * stride)
-    for block in range(0, n, LANES):
-        span = range(int(reach[block]), n)
-        for i in range(span.start, n, _TILE):
-            tile = offset(half, i * stride + block)
-            _multiply_tile(tile, zeros, offset(p, i), offset(f, block), span, stride)
-    for block in range(0, n, LANES):
-        for i in range(block, n, _TILE):
-            place, span = i * stride + block, range(int(reach[i]), n)
-            tile, noise = offset(p, place), offset(q, place)
-            _multiply_tile(tile, noise, offset(f, i), offset(half, block), span, stride)
-    for i in range(n):
-        for j in range(i):
-            p[j * stride + i] = p[i * stride + j]
-
-
-def _advance_unrolled(
-    p: Floats, half: Floats, f: Floats, q: Floats, reach: Floats, n: int, stride: int
-) -> None:
-    for i in range(n):
-        _combine_unrolled(offset(half, i * n), offset(p, i * n), f, n, n)
-    for i in range(n):
-        for j in range(n):
-            total = q[i * n + j]
-            for k in range(n):
-                total = multiply_add(f[k * n + i], half[k * n + j], total)
-            p[i * n + j] = total if j >= i else p[j * n + i]
-
-
-def _combine_lanes(total: Floats, weights: Floats, rows: Floats, n: int, stride: int) -> None:
-    for block in range(0, n, LANES):
-        lanes = spread(0.0)
-        for k in range(n):
-            lanes = multiply_add(spread(weights[k]), load_lanes(rows, k * stride + block), lanes)
-        store_lanes(total, block, lanes)
-
-
-def _combine_unrolled(total: Floats, weights: Floats, rows: Floats, n: int, stride: int) -> None:
-    for j in range(n):
-        total[j] = _inner(weights, offset(rows, j), n, n)
-
-
-def _inner(a: Floats, b: Floats, n: int, stride: int) -> float:
-    total = a[0] * b[0]
-    for k in range(1, n):
-        total = multiply_add(a[k], b[k * stride], total)
-    return float(total)
-
-
-def _add_lanes(total: Floats, weight: float, values: Floats, n: int) -> None:
-    for block in range(0, n, LANES):
-        lanes = multiply_add(spread(weight), load_lanes(values, block), load_lanes(total, block))
-        store_lanes(total, block, lanes)
-
-
-def _load_move(
-    batch: Batch, entry: int, f: Floats, q: Floats, reach: Floats, n: int, stride: int
-) -> None:
-    """Pad a move's matrices. Rows i and below of F are zero before the column `reach[i]`."""
-    first = n
-    for i in range(n - 1, -1, -1):
-        for k in range(n):
-            f[k * stride + i] = batch.transitions[(entry * n + k) * n + i]
-            q[i * stride + k] = batch.move_covariances[(entry * n + i) * n + k]
-            first = min(first, k) if f[k * stride + i] != 0.0 else first
-        reach[i] = first
+def link_size(n: int, n_observed: int) -> int:
+    """A row's mean and covariance; then each value's gain, residual and precision."""
+    return n * (n + 1) + n_observed * (n + 2)
 
 
 def _sizes_of_terms(sizes: Floats, p: Floats, f: Floats, n: int, stride: int) -> None:
@@ -131,8 +48,17 @@ def _sizes_of_terms(sizes: Floats, p: Floats, f: Floats, n: int, stride: int) ->
 def _has_cancelled(p: Floats, sizes: Floats, n: int, stride: int) -> bool:
     cancelled = False
     for i in range(n):
-        cancelled |= abs(p[i * stride + i]) * _MOST_CANCELLATION < sizes[i]
+        cancelled |= abs(p[i * stride + i]) * MOST_CANCELLATION < sizes[i]
     return cancelled
+
+
+def _has_shrunk(p: Floats, peaks: Floats, n: int, stride: int) -> bool:
+    """Whether a variance is now too small beside its own past to be reported."""
+    shrunk = False
+    for i in range(n):
+        peaks[i] = max(peaks[i], p[i * stride + i])
+        shrunk |= not p[i * stride + i] * MOST_CANCELLATION >= peaks[i]
+    return shrunk
 
 
 def _has_settled(p: Floats, earlier: Floats, n: int, stride: int) -> bool:
@@ -158,20 +84,18 @@ def _repeats(
 
 def _build(size: int, is_single: bool) -> Callable[..., int]:
     """The recursion for `size` states, or for any number if that is 0, and one series or more."""
-    advance = _advance_unrolled if size else _advance_lanes
-    combine = _combine_unrolled if size else _combine_lanes
-    add = add_multiple if size else _add_lanes
+    _, advance, combine, add, _ = arithmetic(size)
     n_locals = 5 * size * size + 3 * size + 1
 
     def score_rows(
-        batch: Batch, first: int, terms: Floats, room: Floats, n: int, stride: int
+        batch: Batch, first: int, terms: Floats, notes: Notes, room: Floats, n: int, stride: int
     ) -> int:
         """Returns the row at which it gave up, or the number of rows.
 
         `room` starts with the covariance and the mean, and is otherwise zero.
         """
         n, stride, n_observed = size or n, size or stride, 1 if is_single else batch.n_observed
-        square = (n if size else n + _TILE) * stride
+        square, kept = square_of(size, n, stride), notes.kept
         p = local_floats(n_locals) if size else room  # locals can live in registers
         mean, moved = offset(p, square), offset(p, square + stride)
         reach, half = offset(moved, stride), offset(moved, 2 * stride)
@@ -190,25 +114,32 @@ def _build(size: int, is_single: bool) -> Callable[..., int]:
             for _ in range(batch.n_moves[row]):
                 if batch.move_entries[move] != entry:
                     entry = batch.move_entries[move]
-                    _load_move(batch, entry, f, q, reach, n, stride)
+                    load_matrix(f, offset(batch.transitions, entry * n * n), n, 1, n, stride)
+                    load_matrix(q, offset(batch.move_covariances, entry * n * n), n, 1, n, stride)
+                    find_reach(reach, f, n, stride)
                 move += 1
                 combine(moved, mean, f, n, stride)
                 for i in range(n):
                     mean[i] = moved[i] + shifts[entry * n + i]
                 if not settled:
-                    is_watched = (row - first) % _WATCH_EVERY == 0
+                    is_watched = kept > 0 or (row - first) % _WATCH_EVERY == 0
                     if is_watched:
                         _sizes_of_terms(moved, p, f, n, stride)
                     advance(p, half, f, q, reach, n, stride)
                     if is_watched and _has_cancelled(p, moved, n, stride):
                         return row
+            page = offset(notes.values, (notes.first_row + row) * n)
+            if kept == MOMENTS:
+                for i in range(n):
+                    variance = page[notes.spacing + i - n] if settled else p[i * stride + i]
+                    page[i], page[notes.spacing + i] = mean[i], variance
             was_settled = settled
             if not settled and n_repeats % _CHECK_EVERY == _CHECK_EVERY - 2:
                 copy(earlier, p, square)
             elif not settled and n_repeats % _CHECK_EVERY == _CHECK_EVERY - 1:
                 settled = _has_settled(p, earlier, n, stride)
 
-            term = 0.0
+            term, link = 0.0, offset(notes.values, row * link_size(n, n_observed))
             for j in range(n_observed):
                 value, place = values[row * n_observed + j], sensor_entry * n_observed + j
                 if math.isnan(value):
@@ -216,22 +147,36 @@ def _build(size: int, is_single: bool) -> Callable[..., int]:
                 sensor, gain = offset(sensors, place * n), offset(gains, j * stride)
                 if not was_settled:
                     combine(moved, sensor, p, n, stride)
-                    variance = _inner(sensor, moved, n, 1) + batch.sensor_variances[place]
+                    variance = inner(sensor, moved, n, 1) + batch.sensor_variances[place]
                     largest = 0.0
                     for i in range(n):
                         peaks[i] = max(peaks[i], p[i * stride + i])
                         largest += sensor[i] * sensor[i] * peaks[i]
-                    if not variance * _MOST_CANCELLATION > largest:
+                    if not variance * MOST_CANCELLATION > largest:
                         return row
                     precisions[j] = precision = 1.0 / variance
                     constants[j] = -0.5 * math.log(variance) - HALF_LOG_TWO_PI
                     for i in range(n):
                         gain[i] = moved[i] * precision
                         add(offset(p, i * stride), -moved[i] * precision, moved, n)
-                residual = value - _inner(sensor, mean, n, 1)
+                residual = value - inner(sensor, mean, n, 1)
                 add(mean, residual, gain, n)
                 term += constants[j] - 0.5 * residual * residual * precisions[j]
+                if kept == LINKS:
+                    update = offset(link, n * (n + 1) + j * (n + 2))
+                    copy(update, gain, n)
+                    update[n], update[n + 1] = residual, precisions[j]
             terms[row] = term
+            if kept and not was_settled and _has_shrunk(p, peaks, n, stride):
+                return row
+            if kept == MOMENTS:
+                page = offset(page, 2 * notes.spacing)
+                for i in range(n):
+                    page[i], page[notes.spacing + i] = mean[i], p[i * stride + i]
+            elif kept == LINKS:
+                copy(link, mean, n)
+                for k in range(n):
+                    copy(offset(link, (1 + k) * n), offset(p, k * stride), n)
         copy(room, p, square + stride)
         return batch.n_rows
 
@@ -239,8 +184,12 @@ def _build(size: int, is_single: bool) -> Callable[..., int]:
 
 
 @functools.cache
-def compiled_recursion(size: int, is_single: bool) -> Library:
+def _compiled(size: int, is_single: bool) -> Library:
     return compile_functions(_build(size, is_single))
+
+
+def compiled_recursion(size: int, n_observed: int) -> Library:
+    return _compiled(size, size > 0 and n_observed == 1)
 
 
 def room_size(square: int, stride: int, n: int, n_observed: int) -> int:
@@ -251,13 +200,20 @@ class Gaussian(NamedTuple):
     mean: np.ndarray
     covariance: np.ndarray
 
+    @classmethod
+    def of_root(cls, mean: np.ndarray, root: np.ndarray) -> "Gaussian":
+        return cls(mean, np.dot(root.T, root))
+
     def mapped(self, matrix: np.ndarray) -> "Gaussian":
         return Gaussian(matrix @ self.mean, matrix @ self.covariance @ matrix.T)
 
 
-def score(law: Gaussian, batch: Batch, first: int, terms: np.ndarray) -> tuple[int, Gaussian]:
+def score(
+    law: Gaussian, batch: Batch, first: int, terms: np.ndarray, notes: Notes
+) -> tuple[int, Gaussian]:
     """Fill `terms` from the row `first` on. Returns where it stopped, and the law there."""
-    if len(law.mean) > LANES and batch.n_rows - first >= _WORTH_ROTATING and _is_dense(batch):
+    is_large = len(law.mean) > LANES and batch.n_rows - first >= _WORTH_ROTATING
+    if is_large and not notes.kept and _is_dense(batch):
         into, back = _hessenberg_basis(batch)
         noise = Gaussian(batch.move_offsets[0], batch.move_covariances[0]).mapped(into)
         rotated = Batch(
@@ -269,9 +225,9 @@ def score(law: Gaussian, batch: Batch, first: int, terms: np.ndarray) -> tuple[i
                 "sensors": batch.sensors @ back,
             }
         )
-        reached, law = _run(law.mapped(into), rotated, first, terms)
+        reached, law = _run(law.mapped(into), rotated, first, terms, notes)
         return reached, law.mapped(back)
-    return _run(law, batch, first, terms)
+    return _run(law, batch, first, terms, notes)
 
 
 def _is_dense(batch: Batch) -> bool:
@@ -290,15 +246,14 @@ def _hessenberg_basis(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     return rotation.T / scales, scales[:, None] * rotation
 
 
-def _run(law: Gaussian, batch: Batch, first: int, terms: np.ndarray) -> tuple[int, Gaussian]:
-    n = len(law.mean)
-    size = n if n <= LARGEST_UNROLLED else 0
-    # The extra cache line keeps the rows of a column from competing for one set of the cache.
-    stride = size or -(-n // LANES) * LANES + 8
-    square, allocate = (size or n + _TILE) * stride, np.zeros if size else aligned
-    room = allocate(room_size(square, stride, n, batch.n_observed))
-    mean, covariance = room[square : square + n], room[: n * stride].reshape(n, stride)[:, :n]
+def _run(
+    law: Gaussian, batch: Batch, first: int, terms: np.ndarray, notes: Notes
+) -> tuple[int, Gaussian]:
+    n, size, stride, square = layout = layout_of(len(law.mean))
+    n_observed = batch.n_observed
+    room = layout.room(room_size(square, stride, n, n_observed))
+    mean, covariance = room[square : square + n], layout.matrix(room)
     mean[:], covariance[:] = law
-    recursion = compiled_recursion(size, size > 0 and batch.n_observed == 1)["score_rows"]
-    reached = recursion(batch.address, first, address_of(terms), address_of(room), n, stride)
-    return reached, Gaussian(mean, covariance)
+    recursion = compiled_recursion(size, n_observed)["score_rows"]
+    arrays = address_of(terms), notes.address, address_of(room)
+    return recursion(batch.address, first, *arrays, n, stride), Gaussian(mean, covariance)

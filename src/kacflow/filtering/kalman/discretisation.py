@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kacflow.compiler.memory import Floats, address_of, as_array, offset
+from kacflow.compiler.memory import Floats, address_of, as_array, offset, pointer_to
 from kacflow.compiler.native import compile_functions
 from kacflow.compiler.primitives import multiply_add
 from kacflow.errors import InputError
+from kacflow.filtering.kalman.sources import add_multiple, clear
 from kacflow.laws.law import to_vector
 from kacflow.laws.linear import as_floats, as_square
 
@@ -66,20 +67,22 @@ discretise.__compiled__ = _in_compiled_code  # type: ignore[attr-defined]
 
 
 def _multiply(product: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    width = b.shape[1]
     for i in range(len(a)):
-        for j in range(b.shape[1]):
-            total = 0.0
-            for k in range(len(a)):
-                total = multiply_add(a[i, k], b[k, j], total)
-            product[i, j] = total
+        row = offset(pointer_to(product), i * width)
+        clear(row, width)
+        for k in range(len(a)):
+            add_multiple(row, a[i, k], offset(pointer_to(b), k * width), width)
 
 
 def _step(drift: np.ndarray, covariance: np.ndarray, dt: float, constant: np.ndarray) -> Step:
     """Taylor series over a short step, which is then doubled until it is `dt` long."""
     n, h, n_halvings, norm = len(drift), dt * 1.0, 0, 0.0
     for i in range(n):
+        across, down = 0.0, 0.0
         for j in range(n):
-            norm += abs(drift[i, j])
+            across, down = across + abs(drift[i, j]), down + abs(drift[j, i])
+        norm = max(norm, across, down)
     while norm * h > _SHORT and n_halvings < _MOST_HALVINGS:
         h, n_halvings = h / 2, n_halvings + 1
 

@@ -17,10 +17,14 @@ from kacflow.filtering.estimates import Estimates, as_levels, observed_names
 from kacflow.filtering.forecasting import Ahead
 from kacflow.filtering.kalman.model import LinearGaussian, overridden
 from kacflow.filtering.kalman.passes import (
+    Filtered,
     Moments,
-    filter_moments,
+    as_belief,
     first_belief,
     log_likelihood_terms,
+    new_notes,
+    root_moments,
+    state_moments,
 )
 from kacflow.filtering.kalman.sources import Belief
 from kacflow.filtering.kalman.system import System
@@ -31,6 +35,7 @@ from kacflow.filtering.results import FilterResult
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_FEW_MOMENTS = 1000  # which cost less to keep than a second pass does to start
 _VAGUE = 10  # times a state's median deviation
 
 
@@ -39,7 +44,7 @@ def kalman_filter(
 ) -> "KalmanResult":
     """The exact law of a linear Gaussian model's state at each row, and the exact likelihood.
 
-    The call computes the likelihood; the moments take one more pass, when they are first read.
+    The call computes the likelihood; a long series' moments take a second pass, when first read.
     After a diffuse start the likelihood is conditional on the values that pin the state down.
 
     Parameters
@@ -64,7 +69,9 @@ def kalman_filter(
     """
     levels = as_levels(quantiles)
     system = pose_system(model, data, timing)
-    terms = log_likelihood_terms(system)
+    is_short = system.n_rows * system.n_states <= _FEW_MOMENTS
+    found = state_moments(system) if is_short else None
+    terms = found.terms if found else log_likelihood_terms(system)
     series = system.problem.series
     return KalmanResult(
         method="kalman",
@@ -77,6 +84,7 @@ def kalman_filter(
         index_name=series.index_name,
         system=system,
         levels=levels,
+        _found=found,
     )
 
 
@@ -131,7 +139,8 @@ def _per_series(array: np.ndarray) -> np.ndarray:
 def _estimates(
     moments: Moments, names: tuple[str, ...], is_number: bool, levels: Sequence[float]
 ) -> dict[str, Any]:
-    mean, sd = (a[:, 0] if is_number else a for a in (moments.mean, np.sqrt(moments.spread)))
+    mean, sd = moments.mean, np.sqrt(moments.spread)
+    mean, sd = (mean[:, 0], sd[:, 0]) if is_number else (mean, sd)
     return {"names": names, "mean": mean, "sd": sd, "quantiles": _quantiles(mean, sd, levels)}
 
 
@@ -162,42 +171,50 @@ class KalmanResult(FilterResult):
 
     system: System
     levels: tuple[float, ...]
+    _found: Filtered | None = None
     mean: np.ndarray = _on_demand("mean")
     sd: np.ndarray = _on_demand("sd")
     predicted_mean: np.ndarray = _on_demand("predicted_mean")
     predicted_sd: np.ndarray = _on_demand("predicted_sd")
     quantiles: dict[float, np.ndarray] = _on_demand("quantiles")
-    predicted_observation: np.ndarray = _on_demand("predicted_observation")
-    predicted_observation_variance: np.ndarray = _on_demand("predicted_observation_variance")
-    _last_belief: Belief = _on_demand("belief")
 
     @cached_property
     def _arrays(self) -> dict[str, Any]:
-        belief = first_belief(self.system.model)
-        predicted, filtered, observation = filter_moments(self.system, belief)
-        before = state_estimates(self.system, predicted, ())
-        return state_estimates(self.system, filtered, self.levels) | {
-            "predicted_mean": before["mean"],
-            "predicted_sd": before["sd"],
-            "predicted_observation": _per_series(observation.mean),
-            "predicted_observation_variance": _per_series(observation.spread),
-            "belief": belief,
-        }
+        _, tables, law = self._found or state_moments(self.system)
+        before = state_estimates(self.system, Moments(tables[0], tables[1]), ())
+        after = state_estimates(self.system, Moments(tables[2], tables[3]), self.levels)
+        return after | {"predicted_mean": before["mean"], "predicted_sd": before["sd"], "law": law}
 
-    def _whole(self, stage: str) -> Moments:
-        return filter_moments(self.system, first_belief(self.system.model), (stage,), True)[0]
+    @cached_property
+    def _last_belief(self) -> Belief:
+        return as_belief(self._arrays["law"], self.system)
+
+    def _by_roots(self, stage: str, whole: bool = True) -> Moments:
+        return root_moments(self.system, first_belief(self.system.model), stage, whole)
+
+    @cached_property
+    def _observation(self) -> Moments:
+        return self._by_roots("observation", whole=False)
+
+    @property
+    def predicted_observation(self) -> np.ndarray:
+        return _per_series(self._observation.mean)
+
+    @property
+    def predicted_observation_variance(self) -> np.ndarray:
+        return _per_series(self._observation.spread)
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        return self._whole("filtered").spread
+        return self._by_roots("filtered").spread
 
     @cached_property
     def predicted_covariance(self) -> np.ndarray:
-        return self._whole("predicted").spread
+        return self._by_roots("predicted").spread
 
     @cached_property
     def predicted_observation_covariance(self) -> np.ndarray:
-        return self._whole("observation").spread
+        return self._by_roots("observation").spread
 
     def plot(self, names: Sequence[str] | None = None) -> "Figure":
         """As for any filter, less the first rows of a vague start, which would swamp the scale."""
@@ -217,9 +234,10 @@ class KalmanResult(FilterResult):
     def _forecast(self, future: Problem, levels: tuple[float, ...]) -> Ahead:
         system = System(future)
         belief = self._last_belief.resized(system.n_states, system.n_states)
-        state, observation = filter_moments(system, belief, ("filtered", "observation"))
+        notes = new_notes(system, 4)
+        observation = root_moments(system, belief, "observation", False, notes)
         return Ahead(
-            state_estimates(system, state, levels),
+            state_estimates(system, Moments(*notes.values[2:]), levels),
             _estimates(observation, observed_names(future.series), system.n_observed == 1, levels),
         )
 

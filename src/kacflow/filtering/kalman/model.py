@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from keyword import iskeyword
 from typing import Any, ClassVar, NamedTuple, TypeGuard
@@ -13,10 +13,8 @@ from kacflow.compiler.blame import describe_exception
 from kacflow.compiler.primitives import require
 from kacflow.compiler.structure import asked_for, call_by_name
 from kacflow.errors import ModelError
-from kacflow.filtering.model import Given, Method, Model, defines
+from kacflow.filtering.model import Given, Method, Model, defines, require_methods
 from kacflow.laws.linear import LawMaker, law_maker, mean_of, normal_law
-
-NO_MOMENT = Given(None, 0.0, 1.0, None)
 
 
 class Start(NamedTuple):
@@ -70,6 +68,8 @@ class LinearGaussian(Model):
         "transition_matrices": Method(()),
         "observation_matrices": Method(()),
     }
+
+    _takes_arrays: ClassVar[bool] = False  # whether matrices come for all moments in one call
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -146,23 +146,35 @@ _VARIANTS: dict[str, tuple[Any, ...]] = {
 
 def varies(model: Model, name: str) -> tuple[str, ...]:
     """Which of `t`, `dt` and `u` a method's matrices depend on."""
-    if not defines(model, name):
-        raise ModelError(f"{type(model).__name__} needs a method `{name}`.")
+    require_methods(model, name)
     asked = asked_for(getattr(type(model), name), 0)
     return asked and tuple(argument for argument in asked if argument in Given._fields)
 
 
+def _calls(method: Any, arguments: dict[str, list[Any]] | None) -> Iterable[Any]:
+    if not arguments:
+        return [method()]
+    code = method.__code__
+    if code.co_varnames[1 : code.co_argcount] == tuple(arguments):
+        return map(method, *arguments.values())  # several times quicker than by name
+    calls = zip(*arguments.values(), strict=True)
+    return (method(**dict(zip(arguments, call, strict=True))) for call in calls)
+
+
 def evaluate(
-    model: Model, name: str, givens: list[Given], variants: Sequence[Model] = ()
+    model: Model,
+    name: str,
+    arguments: dict[str, list[Any]] | None = None,
+    variants: Sequence[Model] = (),
 ) -> list[np.ndarray]:
-    """Each thing that a method returns, as floats, stacked over some moments.
+    """Each thing that a method returns, as floats, stacked over its arguments' values.
 
     `variants` are models of the same class, each of which takes the model's place in turn.
     """
-    asked, methods = varies(model, name), [getattr(one, name) for one in variants or [model]]
+    require_methods(model, name)
+    methods = [getattr(one, name) for one in variants or [model]]
     try:
-        calls = [{field: getattr(given, field) for field in asked} for given in givens]
-        results = [method(**call) for method in methods for call in calls]
+        results = [result for method in methods for result in _calls(method, arguments)]
     except ModelError:
         raise
     except Exception as error:
@@ -220,7 +232,7 @@ def spelt_out(parts: list[np.ndarray], size: int, n: int, owner: str) -> tuple[n
 
 
 def _fixed(model: Model, name: str) -> tuple[Any, ...] | None:
-    return None if varies(model, name) else tuple(p[0] for p in evaluate(model, name, [NO_MOMENT]))
+    return None if varies(model, name) else tuple(p[0] for p in evaluate(model, name))
 
 
 def read_start(model: LinearGaussian) -> Start:
@@ -235,7 +247,7 @@ def read_start(model: LinearGaussian) -> Start:
 def read_starts(model: LinearGaussian, variants: Sequence[Model] = ()) -> tuple[np.ndarray, ...]:
     """The first three fields of a `Start`, stacked."""
     owner = f"{type(model).__name__}.initial_moments"
-    mean, covariance = evaluate(model, "initial_moments", [NO_MOMENT], variants)
+    mean, covariance = evaluate(model, "initial_moments", None, variants)
     size = len(model.state_names) or mean[0].size
     mean = shaped(mean, (size,), f"The mean from {owner}")
     covariance = shaped(covariance, (size, size), f"The covariance from {owner}", True)

@@ -7,7 +7,6 @@ import numpy as np
 
 from kacflow.filtering.kalman.discretisation import Step, discretise
 from kacflow.filtering.kalman.model import (
-    NO_MOMENT,
     LinearGaussian,
     Start,
     evaluate,
@@ -19,7 +18,7 @@ from kacflow.filtering.model import Method
 
 
 def _constant_matrices(model: LinearGaussian, name: str, n: int, size: int | None = None) -> Step:
-    parts = evaluate(model, name, [NO_MOMENT])
+    parts = evaluate(model, name)
     owner = f"{type(model).__name__}.{name}"
     matrices, covariances, offsets = spelt_out(parts, size or width_of(parts[0], n), n, owner)
     return matrices[0], covariances[0], offsets[0]

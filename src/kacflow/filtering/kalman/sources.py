@@ -16,6 +16,7 @@ from kacflow.compiler.primitives import multiply_add
 # Loadings that cancel to this share of their terms are rounding error on a true zero.
 FINITE_ROUNDING, DIFFUSE_ROUNDING = 1e-13, 1e-10
 _NEGLIGIBLE = 1e-150  # its square would underflow
+MOMENTS, LINKS = 1, 2
 
 
 class Belief(Record):
@@ -61,6 +62,19 @@ def new_belief(
     belief.finite[: len(finite), : len(mean)] = finite
     belief.diffuse[:, : len(mean)] = diffuse
     return belief
+
+
+class Notes(Record):
+    """What a pass keeps of each row: nothing, its `MOMENTS`, or its `LINKS` for the smoother.
+
+    Moments are tables by row and state, `spacing` apart: the predicted means and variances, then
+    the filtered ones. A batch's rows start at `first_row` there.
+    """
+
+    kept: int
+    first_row: int
+    spacing: int
+    values: Floats
 
 
 class Table(NamedTuple):

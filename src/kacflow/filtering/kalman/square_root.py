@@ -1,4 +1,4 @@
-"""The square-root filter: every moment, and the likelihood wherever precision is at stake."""
+"""The square-root filter: for diffuse starts, and wherever precision is at stake."""
 
 import functools
 import math
@@ -8,7 +8,9 @@ from kacflow.compiler.native import Library, compile_functions
 from kacflow.filtering.kalman.sources import (
     DIFFUSE_ROUNDING,
     FINITE_ROUNDING,
+    MOMENTS,
     Belief,
+    Notes,
     Table,
     add_multiple,
     clear,
@@ -25,6 +27,7 @@ from kacflow.filtering.kalman.system import Batch, moves_before
 from kacflow.laws.special import HALF_LOG_TWO_PI
 
 _ON_SUPPORT = 1e-9  # relative distance from a value with no variance that is rounding error
+PREDICTED, FILTERED = 1, 2
 
 
 class Log(Record):
@@ -33,7 +36,7 @@ class Log(Record):
     Its rows are the mean, the finite sources, and `n_diffuse` diffuse ones.
     """
 
-    is_kept: int
+    stage: int  # 0 for none
     n_diffuse: int
     values: Floats
 
@@ -121,8 +124,6 @@ def _remember_sources(belief: Belief) -> None:
 
 
 def _note(belief: Belief, log: Log, row: int) -> None:
-    if not log.is_kept:
-        return
     width, height = belief.width, 1 + belief.width + log.n_diffuse
     page = Table(offset(log.values, row * height * width), height, width)
     for j in range(1 + width + belief.n_diffuse):
@@ -132,8 +133,20 @@ def _note(belief: Belief, log: Log, row: int) -> None:
         copy(page.row(j), source if j else belief.mean, width)
 
 
+def _note_moments(belief: Belief, notes: Notes, row: int, stage: int) -> None:
+    n, finite, diffuse = belief.n, _finite(belief, belief.n), _diffuse(belief)
+    means = offset(notes.values, 2 * stage * notes.spacing + (notes.first_row + row) * n)
+    for i in range(n * (notes.kept == MOMENTS)):
+        variance = 0.0
+        for j in range(n):
+            variance += finite.row(j)[i] ** 2
+        for j in range(diffuse.n_rows):
+            variance = math.inf if diffuse.row(j)[i] != 0.0 else variance
+        means[i], means[notes.spacing + i] = belief.mean[i], variance
+
+
 def filter_rows(
-    belief: Belief, batch: Batch, first: int, stop: int, terms: Floats, before: Log, after: Log
+    belief: Belief, batch: Batch, first: int, stop: int, terms: Floats, notes: Notes, log: Log
 ) -> int:
     """Filter some rows of a batch. A belief wider than its state links each row to the last."""
     n, n_observed, move = belief.n, batch.n_observed, moves_before(batch, first)
@@ -143,7 +156,9 @@ def filter_rows(
         for _ in range(batch.n_moves[row]):
             _move(belief, batch, batch.move_entries[move])
             move += 1
-        _note(belief, before, row - first)
+        _note_moments(belief, notes, row, 0)
+        if log.stage == PREDICTED:
+            _note(belief, log, row - first)
         term = 0.0
         for i in range(n_observed):
             value, sensor = (
@@ -154,7 +169,9 @@ def filter_rows(
                 variance = batch.sensor_variances[sensor]
                 term += _condition(belief, offset(batch.sensors, sensor * n), variance, value)
         terms[row] = term
-        _note(belief, after, row - first)
+        _note_moments(belief, notes, row, 1)
+        if log.stage == FILTERED:
+            _note(belief, log, row - first)
     return stop
 
 

@@ -11,11 +11,10 @@ from kacflow.compiler.factoring import semidefinite_factor
 from kacflow.compiler.forms import Form
 from kacflow.compiler.memory import Floats, Record, Words, address_of, as_array, offset
 from kacflow.compiler.native import compile_functions
-from kacflow.compiler.structure import unpack
 from kacflow.errors import ModelError
 from kacflow.filtering.clock import Schedule
+from kacflow.filtering.kalman.asking import Cases, ask_compiled, distinct_cases, distinct_rows
 from kacflow.filtering.kalman.model import (
-    NO_MOMENT,
     LinearGaussian,
     all_finite,
     evaluate,
@@ -23,12 +22,14 @@ from kacflow.filtering.kalman.model import (
     varies,
     width_of,
 )
-from kacflow.filtering.model import Given, Model, counter_columns
+from kacflow.filtering.model import Model, counter_columns
 from kacflow.filtering.problem import Problem
 from kacflow.filtering.shapes import check_width
 
 # Matrix entries in a batch. This bounds memory, and the time between returns to Python.
 BATCH_ENTRIES = 2**20
+# Asking Python for this many entries takes some 20 ms, and loading a compiled loop about as long.
+_WORTH_COMPILING, _MANY_CASES = 200_000, 100
 _CANCELLED = 1e-12  # a difference this small beside its terms is rounding error
 
 
@@ -97,19 +98,23 @@ def _unnamed(n: int) -> tuple[str, ...]:
 
 
 class System:
-    """The matrices of a model at the steps of a problem."""
+    """The matrices of a model at the steps of a problem.
 
-    def __init__(self, problem: Problem) -> None:
+    `n_passes` is about how many times the like of it will be filtered, as in a fit.
+    """
+
+    def __init__(self, problem: Problem, n_passes: int = 1) -> None:
         assert isinstance(problem.model, LinearGaussian)
-        self.problem, self.model = problem, problem.model
+        self.problem, self.model, self._n_passes = problem, problem.model, n_passes
         self.n_states = len(self.model._start.mean)
         self.n_rows: int = len(problem.series.values)
         self.n_observed: int = problem.series.values.shape[1]
         self._n_moves = int(np.add.reduce(problem.schedule.n_moves))
         methods = "transition_matrices", "observation_matrices"
         self._asked = {name: varies(self.model, name) for name in methods}
+        self.varies = any(self._asked.values())
         self._latest: tuple[range, tuple[Batch, Readout]] | None = None
-        self._moments: dict[str, tuple[range, np.ndarray, list[Given]]] = {}
+        self._moments: dict[str, tuple[range, np.ndarray, Cases]] = {}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -117,7 +122,7 @@ class System:
 
     def spans(self, keeps_moments: bool = True) -> Iterator[range]:
         """The rows of each batch. They can be longer if no matrix is kept for each row."""
-        is_light = not (keeps_moments or any(self._asked.values()))
+        is_light = not (keeps_moments or self.varies)
         entries = BATCH_ENTRIES * (16 if is_light else 1)
         most = max(entries // (self.n_states + self.n_observed) ** 2, 8)
         n_moves, start = self.problem.schedule.n_moves, 0
@@ -167,7 +172,7 @@ class System:
         fields = dict(zip(names, map(np.ascontiguousarray, tables), strict=True))
         return fields | {"n_moves": n_moves, "move_entries": entries}
 
-    def _moments_of(self, name: str, rows: range) -> tuple[np.ndarray, list[Given]]:
+    def _moments_of(self, name: str, rows: range) -> tuple[np.ndarray, Cases]:
         """Each move's or each row's entry, and what the method is given for each entry."""
         known = self._moments.get(name)
         if known is not None and known[0] == rows:
@@ -186,7 +191,7 @@ class System:
                 each = 48.0 + 32 * self.n_states**2 * ("t" in asked)
                 check_memory(count * each, f"A gap of {count:,} steps")
             moments = _moments_of_moves(schedule.take(own), asked) if asked else {}
-        found = self._distinct(moments, count) if count else (np.zeros(0, np.int64), [])
+        found = distinct_cases(moments, count, self.problem.covariate_form)
         self._moments[name] = rows, *found
         return found
 
@@ -195,10 +200,10 @@ class System:
     ) -> tuple[np.ndarray, ...]:
         """Each moment's entry; then each entry's matrix, covariance, offset and root."""
         n, owner = self.n_states, f"{type(self.model).__name__}.{name}"
-        entries, givens = self._moments_of(name, rows)
-        if not givens:
+        entries, cases = self._moments_of(name, rows)
+        if not cases.n_cases:
             return entries, *(np.zeros((0, n, n)),) * 4
-        parts = evaluate(self.model, name, givens, variants)
+        parts = self._ask(name, cases, size, variants)
         if name == "observation_matrices":
             check_width(self.model, width_of(parts[0], n), self.problem.series)
         matrices, covariances, offsets = spelt_out(parts, size, n, owner)
@@ -208,33 +213,19 @@ class System:
             finite = np.isfinite(matrices).all(axis=(1, 2)) & np.isfinite(offsets).all(axis=1)
             bad, fault = int(finite.argmin()), "a matrix or an offset that is not finite"
         if bad < len(roots):
-            given = givens[bad % len(givens)]
-            case = ", ".join(f"{key}={getattr(given, key)}" for key in self._asked[name])
+            case = cases.describe(bad % cases.n_cases)
             raise ModelError(f"{owner} gave {fault}{' at ' * bool(case)}{case}.")
         if variants:
-            entries = (np.arange(0, len(roots), len(givens))[:, None] + entries).ravel()
+            entries = (np.arange(0, len(roots), cases.n_cases)[:, None] + entries).ravel()
         return entries, matrices, covariances, offsets, roots
 
-    def _distinct(
-        self, moments: dict[str, np.ndarray], count: int
-    ) -> tuple[np.ndarray, list[Given]]:
-        """Number the moments that differ, so that the model is asked once for each."""
-        entries = np.zeros(count, np.int64)
-        if not moments:
-            return entries, [NO_MOMENT]
-        firsts = entries[:1]
-        if "t" in moments:
-            entries = firsts = np.arange(count)
-        elif not all((column == column[0]).all() for column in moments.values()):
-            firsts, entries = _distinct_rows(np.column_stack(list(moments.values())))
-        unused: list[Any] = [None] * len(firsts)
-        form = self.problem.covariate_form
-        t, dt = (moments[key][firsts].tolist() if key in moments else unused for key in ("t", "dt"))
-        u = unused
-        if "u" in moments:
-            table = moments["u"][firsts]
-            u = table[:, 0].tolist() if form.is_number else [unpack(form, row) for row in table]
-        return entries, list(map(Given, unused, t, dt, u))
+    def _ask(self, name: str, cases: Cases, size: int, variants: Sequence[Model]) -> list[Any]:
+        if cases.columns and self.model._takes_arrays:
+            return list(getattr(self.model, name)(**cases.columns))
+        work = cases.n_cases * (10 + size * self.n_states) * self._n_passes
+        is_costly = cases.n_cases >= _MANY_CASES and work >= _WORTH_COMPILING
+        parts = is_costly and ask_compiled(name, cases, variants or [self.model])
+        return parts or evaluate(self.model, name, cases.arguments(), variants)
 
 
 def _moments_of_moves(schedule: Schedule, asked: tuple[str, ...]) -> dict[str, np.ndarray]:
@@ -245,12 +236,6 @@ def _moments_of_moves(schedule: Schedule, asked: tuple[str, ...]) -> dict[str, n
         k = np.arange(len(dt)) - (n_moves.cumsum() - n_moves).repeat(n_moves)
         moments["t"] = schedule.starts.repeat(n_moves) + k * dt
     return {name: moments[name] for name in asked}
-
-
-def _distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct row first comes, and which of them each row is."""
-    keys = np.ascontiguousarray(table).view(f"V{table[0].nbytes}").ravel()
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def _independent_sensors(
@@ -264,7 +249,7 @@ def _independent_sensors(
     if values.shape[1] > 1 and np.count_nonzero(readout.covariances) > np.count_nonzero(variances):
         missing = np.isnan(values)
         if missing.any():
-            firsts, groups = _distinct_rows(np.column_stack([entries, missing]))
+            firsts, groups = distinct_rows(np.column_stack([entries, missing]))
             present, kept = ~missing[firsts], entries[firsts]
             mask = present[:, :, None] & present[:, None, :]
             roots = roots_of(readout.covariances[kept] * mask)[0]

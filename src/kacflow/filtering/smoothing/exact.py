@@ -8,7 +8,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from kacflow.arguments import check_count, check_memory
-from kacflow.filtering.kalman.filter import kalman_filter, state_estimates
+from kacflow.filtering.estimates import as_levels
+from kacflow.filtering.kalman.filter import checked_total, pose_system, state_estimates
+from kacflow.filtering.kalman.passes import log_likelihood_terms
 from kacflow.filtering.kalman.smoother import sample_paths, smooth_moments
 from kacflow.filtering.kalman.system import System
 from kacflow.filtering.model import Model
@@ -56,19 +58,19 @@ def kalman_smooth(
     [0.468966, 0.110345, 1.027586]
     """
     count = _DEFAULT_PATHS if n_paths is None else check_count("n_paths", n_paths)
-    run = kalman_filter(model, data, quantiles=quantiles, **timing)
+    levels, system = as_levels(quantiles), pose_system(model, data, timing)
     if n_paths is not None:
-        _check_paths(run.system, count)
+        _check_paths(system, count)
     return KalmanSmoothResult(
         method="kalman",
-        problem=run.problem,
-        log_likelihood=run.log_likelihood,
+        problem=system.problem,
+        log_likelihood=checked_total(system, log_likelihood_terms(system)),
         log_likelihood_se=0.0,
-        index=run.index,
-        index_name=run.index_name,
-        system=run.system,
-        make_paths=functools.partial(_draw, run.system, count, seed_sequence(seed)),
-        **state_estimates(run.system, smooth_moments(run.system), run.levels),
+        index=system.problem.series.index,
+        index_name=system.problem.series.index_name,
+        system=system,
+        make_paths=functools.partial(_draw, system, count, seed_sequence(seed)),
+        **state_estimates(system, smooth_moments(system), levels),
     )
 
 
