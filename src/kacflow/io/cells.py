@@ -19,6 +19,9 @@ _CLOCK_NAME = re.compile(
     r"([ _](s|ms|sec|min|h|days|years|utc)| ?[(\[].*[)\]])?",
     re.IGNORECASE,
 )
+_PLAINLY = re.compile(
+    r"-?\d+[.,]\d+|-?\d{1,7}|(?P<date>\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?)"
+)
 
 
 def is_clock_name(name: str) -> bool:
@@ -35,6 +38,8 @@ def spread(items: Sequence[T], count: int = 100) -> Sequence[T]:
 def cell_kind(cell: str) -> Kind:
     """The kind of one cell. YYYYMMDD is a date."""
     cell = cell.strip()
+    if plain := _PLAINLY.fullmatch(cell):  # ten times as quick as the whole grammar
+        return "date" if plain["date"] else "number"
     if is_missing(cell):
         return "missing"
     if is_date(cell):
@@ -44,12 +49,11 @@ def cell_kind(cell: str) -> Kind:
 
 def column_kind(cells: Sequence[str]) -> Kind:
     """The kind of most cells that are not missing, so that a stray bad cell changes nothing."""
-    sample = [cell for cell in spread(cells) if not is_missing(cell)]
-    if len(sample) < 10:
-        sample = list(islice((cell for cell in cells if not is_missing(cell)), 100))
-    if not sample:
+    counts = Counter(map(cell_kind, spread(cells)))
+    if counts.total() - counts["missing"] < 10:
+        counts = Counter(islice((kind for kind in map(cell_kind, cells) if kind != "missing"), 100))
+    if not counts:
         return "missing"
-    counts = Counter(map(cell_kind, sample))
     if counts["text"] > counts["number"] + counts["date"]:
         return "text"
     return "date" if counts["date"] > counts["number"] else "number"

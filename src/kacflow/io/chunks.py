@@ -21,8 +21,8 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def read_chunks(source: PathLike) -> Iterator[bytes]:
-    """Whatever bytes have come, without waiting for more."""
+def read_chunks(source: PathLike, whole: bool = False) -> Iterator[bytes]:
+    """Whatever bytes have come, without waiting for more; or the whole, as one chunk."""
     try:
         is_piped = os.fspath(source) == "-"
         with (
@@ -30,7 +30,7 @@ def read_chunks(source: PathLike) -> Iterator[bytes]:
             if is_piped
             else Path(source).expanduser().open("rb") as file
         ):
-            yield from iter(lambda: file.read1(_CHUNK), b"")  # type: ignore[union-attr]
+            yield from [file.read()] if whole else iter(lambda: file.read1(_CHUNK), b"")  # type: ignore[union-attr]
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror or error}.") from error
 

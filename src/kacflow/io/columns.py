@@ -162,7 +162,7 @@ class Column:
         tail = self._cut(data, head.separator, lambda n: line + n - 1)
         sample = slice(layout.start, min(layout.start + 200, layout.stop))
         lines = [*head.lines[sample], *tail.lines]
-        ending = find_layout(Grid(self.source, head.rows[sample] + tail.rows, lines))
+        ending = find_layout(Grid(self.source, [*head.rows[sample], *tail.rows], lines))
         stop = max(ending.stop - (sample.stop - sample.start), 0)
         self.skipped += tuple(note for note in ending.skipped if note >= line)
         yield self._from_rows(tail.rows[:stop], tail.lines[:stop])[0]

@@ -13,7 +13,9 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from kacflow.io.numerals import CellError, is_missing
+from kacflow.io.date_scanning import scan_dates
+from kacflow.io.numerals import CellError, among, is_missing
+from kacflow.io.spans import Spans
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
@@ -59,6 +61,8 @@ def is_date(cell: str) -> bool:
 
 def parse_dates(cells: Sequence[str], day_first: bool | None) -> NDArray[np.datetime64]:
     """Read stripped cells as UTC microseconds, with NaT for the missing ones."""
+    if isinstance(cells, Spans):
+        return _parse_many(cells, day_first)
     with suppress(ValueError):
         ticks = [_ticks(moment) for moment in map(datetime.fromisoformat, cells)]
         return np.array(ticks, dtype=np.int64).view("datetime64[us]")
@@ -81,6 +85,18 @@ def parse_dates(cells: Sequence[str], day_first: bool | None) -> NDArray[np.date
                 row, f"is not a date: {error}. Write it like 2024-01-31 or 2024-01-31 14:30."
             ) from None
     return np.array(ticks, dtype=np.int64).view("datetime64[us]")
+
+
+def _parse_many(cells: Spans, day_first: bool | None) -> NDArray[np.datetime64]:
+    ticks, unusual = scan_dates(cells, day_first)
+    with among(unusual):
+        if day_first is None and len(unusual):
+            day_first = _evident_order(cells[unusual])
+            ticks[unusual], rest = scan_dates(cells[unusual], day_first)
+            unusual = unusual[rest]
+    with among(unusual):
+        ticks[unusual] = parse_dates(list(cells[unusual]), day_first).view(np.int64)
+    return ticks.view("datetime64[us]")
 
 
 def _ticks(moment: datetime) -> int:

@@ -6,13 +6,14 @@ that could be damaged data is kept as data, so that reading it gives an error.
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kacflow.errors import InputError
 from kacflow.io.cells import Kind, cell_kind, column_kind, is_clock_name, spread
 from kacflow.io.sources import Grid, Row
 
-_VALUES = ("number", "date")
+_VALUES = frozenset({"number", "date"})
 # Not quite a number, and still no name or note: (1.5), 3-, ?, about 1.5, #DIV/0!
 _DAMAGED = re.compile(r"(?!```)[\W\d_]+|\w+ \W?\d+[.,]\d+|#[A-Z/0]+[!?]")
 _HEDGED = re.compile(r"\w+ \W?[\d.,]+")
@@ -60,14 +61,15 @@ def find_layout(grid: Grid) -> Layout:
     )
 
 
-def _column_kinds(rows: list[Row]) -> list[Kind]:
-    sample = [row for row in spread(rows) if any(cell_kind(cell) in _VALUES for cell in row)]
+def _column_kinds(rows: Sequence[Row]) -> list[Kind]:
+    everywhere = list(spread(rows))
+    sample = [row for row in everywhere if not _VALUES.isdisjoint(map(cell_kind, row))]
     if not sample:
         return []
     widths = Counter(map(len, sample))
     # On a tie, trust a width that the header has too.
-    everywhere = Counter(map(len, spread(rows)))
-    width = max(widths, key=lambda n: (widths[n], everywhere[n], n))
+    all_widths = Counter(map(len, everywhere))
+    width = max(widths, key=lambda n: (widths[n], all_widths[n], n))
     columns = zip(*(row for row in sample if len(row) == width), strict=True)
     return [column_kind(column) for column in columns]
 
@@ -92,7 +94,7 @@ def _names(row: Row) -> Row:
     return row
 
 
-def _find_header(rows: list[Row], first: int, kinds: list[Kind]) -> tuple[int | None, int]:
+def _find_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> tuple[int | None, int]:
     """The header's row, if any, and the body's first row, going up from a clean one."""
     start = first
     for i in reversed(range(first)):
@@ -149,7 +151,7 @@ def _has_names_above(row: Row, above: Row, kinds: list[Kind]) -> bool:
     return all(_UNIT.fullmatch(cell.strip()) for cell in row)
 
 
-def _find_end(rows: list[Row], first: int, kinds: list[Kind]) -> int:
+def _find_end(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int:
     """One past the last row that is neither blank nor a note."""
     stop = len(rows)
     while stop - 1 > first:

@@ -2,11 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kacflow.io.scanning import scan_numbers
+from kacflow.io.spans import Spans
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
 _GROUPING = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
@@ -38,6 +41,16 @@ class CellError(Exception):
         self.row = row
 
 
+@contextmanager
+def among(rows: np.ndarray) -> Iterator[None]:
+    """For reading only some of a column's rows."""
+    try:
+        yield
+    except CellError as error:
+        error.row = int(rows[error.row])
+        raise
+
+
 def is_missing(cell: str) -> bool:
     """Whether the cell is empty or spells a missing value."""
     return cell.strip().lower() in _MISSING
@@ -65,8 +78,10 @@ def parse_numbers(
 
     `commas_nearby` says that the rest of the table has decimal commas.
     """
+    if isinstance(cells, Spans):
+        return _parse_many(cells, decimal, commas_nearby)
     joined = "".join(cells)
-    mark = decimal or _choose_mark(cells, joined, commas_nearby)
+    mark = decimal or (_choose_mark(cells, commas_nearby) if _has_marks(joined) else ".")
     # float() alone is several times faster, but it would take 1_000 and the wrong mark.
     if "_" not in joined and _OTHER_MARK[mark] not in joined:
         plain = cells if mark == "." else (cell.replace(",", ".") for cell in cells)
@@ -88,9 +103,34 @@ def parse_numbers(
     return values
 
 
-def _choose_mark(cells: Sequence[str], joined: str, commas_nearby: bool) -> str:
-    if "," not in joined and "." not in joined:
-        return "."
+def _has_marks(text: str) -> bool:
+    return "," in text or "." in text
+
+
+def _parse_many(cells: Spans, decimal: str | None, commas_nearby: bool) -> NDArray[np.float64]:
+    mark = decimal or evident_mark(cells[:100]) or "."
+    found = scan_numbers(cells, mark)
+    if not decimal and (found.has_mark or _has_marks("".join(cells[found.unusual]))):
+        guess, mark = mark, _choose_mark(cells, commas_nearby)
+        found = found if mark == guess else scan_numbers(cells, mark)
+    with among(found.unusual):
+        found.values[found.unusual] = parse_numbers(list(cells[found.unusual]), mark, False)
+    return found.values
+
+
+def parse_integers(cells: Sequence[str], numbers: NDArray[np.float64]) -> NDArray[np.int64] | None:
+    """If every cell is written as one. Long ones come from the text, as a float would round."""
+    if not np.isfinite(numbers).all() or (numbers != numbers.round()).any():
+        return None
+    is_plain = isinstance(cells, Spans) and not cells.joined.translate(None, b"0123456789+-\n")
+    if is_plain and abs(numbers).max() < 2**53:
+        return numbers.astype(np.int64)
+    with suppress(ValueError, OverflowError):
+        return np.array([int(cell) for cell in cells], dtype=np.int64)
+    return None
+
+
+def _choose_mark(cells: Sequence[str], commas_nearby: bool) -> str:
     if mark := evident_mark(cells):
         return mark
     marked = [row for row, cell in enumerate(cells) if re.search("[.,]", cell) and is_number(cell)]

@@ -15,13 +15,15 @@ from kacflow.io.atomic import PathLike
 from kacflow.io.cells import spread
 from kacflow.io.dates import is_date
 from kacflow.io.layout import Layout, find_layout, is_blank
-from kacflow.io.sources import Grid
+from kacflow.io.scanning import split_columns
+from kacflow.io.sources import Grid, Rows
 from kacflow.io.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LONG_TEXT = range(1 << 17, 1 << 29)  # bytes for which compiled code pays, and that 32 bits count
 _DECIMAL_COMMA = re.compile(r"([-+]?\d+),\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -60,9 +62,26 @@ def parse_table(name: str, data: bytes, day_first: bool | None, decimal: str | N
     if data.startswith(_WORKBOOK_SIGNATURES):
         grid = sources.read_workbook(name, data, decimal or ".")
         layout = find_layout(grid)
+    elif len(data) in _LONG_TEXT and (table := _plain_table(name, data, day_first, decimal)):
+        return table
     else:
         grid, layout = split_text(name, sources.decode(name, data), decimal)
     return assemble(grid, layout, day_first, decimal)
+
+
+def _plain_table(
+    name: str, data: bytes, day_first: bool | None, decimal: str | None
+) -> Table | None:
+    """Without a string for each cell. None if any row is unusual, or anything needs explaining."""
+    with suppress(InputError):
+        grid, layout = split_text(name, sources.find_lines(name, data), decimal)
+        assert isinstance(grid.rows, Rows)
+        body = grid.rows.lines[layout.start : layout.stop]
+        if body and (columns := split_columns(body, grid.separator, layout.width)):
+            cells = _named(fit_header(grid, layout), columns)
+            lines = np.arange(layout.start, layout.stop) + 1
+            return Table(name, cells, lines, layout.skipped, day_first, decimal)
+    return None
 
 
 def read_table(
@@ -96,7 +115,7 @@ def read_table(
     import pandas as pd
 
     table = open_table(source, day_first=day_first, decimal=decimal)
-    frame = pd.DataFrame({name: _typed_column(table, name) for name in table.names})
+    frame = pd.DataFrame({name: _typed_column(table, name) for name in table.names}, copy=False)
     if len(clocks := table.time_names) == 1:
         clock = frame[clocks[0]]
         if clock.hasnans:
@@ -112,14 +131,10 @@ def _typed_column(table: Table, name: str) -> Any:
         return table.dates(name)
     if table.kinds[name] == "text":
         return [cell or None for cell in table.text(name)]
-    numbers = table.numbers(name)
-    # From the text, since a float would round a long identifier.
-    with suppress(ValueError, OverflowError):
-        return np.array([int(cell) for cell in table.text(name)], dtype=np.int64)
-    return numbers
+    return table.exact_numbers(name)
 
 
-def split_text(source: str, lines: list[str], decimal: str | None) -> tuple[Grid, Layout]:
+def split_text(source: str, lines: Sequence[str], decimal: str | None) -> tuple[Grid, Layout]:
     """Cut text into cells, minding that the only commas in it may be decimal ones."""
     separator = sources.sniff_separator(lines)
     grid = sources.split_lines(source, lines, separator)
@@ -177,13 +192,11 @@ def assemble(grid: Grid, layout: Layout, day_first: bool | None, decimal: str | 
                 )
 
     columns = [[row[j].strip() for row in rows] for j in range(layout.width)]
-    used = [j for j, column in enumerate(columns) if header[j].strip() or any(column)]
-    names = distinct_names([header[j] for j in used])
-    cells = {name: columns[j] for name, j in zip(names, used, strict=True)}
+    cells = _named(header, columns)
     table = Table(grid.source, cells, lines, layout.skipped, day_first, decimal)
 
     # With no clock, rows are steps: dropping a missing observation would shift all later ones.
-    doubtful = [i for i in blank if i < kept[-1] and (len(used) == 1 or len(grid.rows[i]) > 1)]
+    doubtful = [i for i in blank if i < kept[-1] and (len(cells) == 1 or len(grid.rows[i]) > 1)]
     if doubtful and not table.time_names:
         raise InputError(
             f"{grid.source}, line {grid.lines[doubtful[0]]}: this empty row may be a missing "
@@ -191,6 +204,12 @@ def assemble(grid: Grid, layout: Layout, day_first: bool | None, decimal: str | 
             "or delete it."
         )
     return table
+
+
+def _named(header: Sequence[str], columns: Sequence[Sequence[str]]) -> dict[str, Sequence[str]]:
+    used = [j for j, column in enumerate(columns) if header[j].strip() or any(column)]
+    names = distinct_names([header[j] for j in used])
+    return {name: columns[j] for name, j in zip(names, used, strict=True)}
 
 
 def fit_header(grid: Grid, layout: Layout) -> Sequence[str]:

@@ -1,23 +1,29 @@
 """From a file's bytes to rows of text cells: delimited text, workbooks and Parquet."""
 
 import csv
+import functools
 import io
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kacflow.errors import InputError
 from kacflow.io.atomic import PathLike
 from kacflow.io.cells import spread
 from kacflow.io.chunks import read_chunks
+from kacflow.io.spans import Lines
 
 Row = tuple[str, ...]
 
 # In order of preference: a comma beside any of the others is likely a decimal one.
 _SEPARATORS = "\t;|,"
+_FIGURES = re.compile(r"-?[\d.]+")  # in which lines differ without mattering
+_PUNCTUATION = re.compile(r"\W+")
 _QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
 
 
@@ -26,9 +32,25 @@ class Grid:
     """All the rows of a file, titles and notes included, and the line where each starts."""
 
     source: str
-    rows: list[Row]
+    rows: Sequence[Row]
     lines: Sequence[int]
     separator: str = ","
+
+
+@dataclass(frozen=True)
+class Rows(Sequence[Row]):
+    """Those of a long file that has one on each line, cut into cells when they are read."""
+
+    lines: Lines
+    separator: str
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Rows(self.lines[index], self.separator)
+        return split_lines("", [self.lines[index]], self.separator).rows[0]
 
 
 def name_of(path: PathLike) -> str:
@@ -38,11 +60,27 @@ def name_of(path: PathLike) -> str:
 
 def read_bytes(path: PathLike) -> tuple[str, bytes]:
     """The name to use in messages, and the contents. "-" is standard input."""
-    return name_of(path), b"".join(read_chunks(path))
+    return name_of(path), b"".join(read_chunks(path, whole=True))
 
 
 def decode(source: str, data: bytes) -> list[str]:
     """The lines of a text file, whatever its encoding and line ends."""
+    return io.StringIO(_text_of(source, data), newline=None).readlines()
+
+
+def find_lines(source: str, data: bytes) -> Lines:
+    """As `decode`, without making a string of each."""
+    if not data.isascii() or b"\0" in data:
+        data = _text_of(source, data).encode()
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return Lines.of(data if data.endswith(b"\n") else data + b"\n")
+
+
+def _text_of(source: str, data: bytes) -> str:
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return data.decode("utf-8-sig")
     from charset_normalizer import from_bytes
 
     # Columns of figures are "noise" to the detector, hence no threshold on that.
@@ -54,13 +92,15 @@ def decode(source: str, data: bytes) -> list[str]:
             f"{source} is not a table that kacflow can read. Save it as CSV in UTF-8, "
             "as xlsx or as Parquet."
         )
-    return io.StringIO(str(best), newline=None).readlines()
+    return str(best)
 
 
-def sniff_separator(lines: list[str]) -> str:
+def sniff_separator(lines: Sequence[str]) -> str:
     """The separator of most lines; a space stands for runs of spaces, and for one column."""
     # Separators and line breaks inside quotes say nothing about the file's own.
-    head = _QUOTED.sub(lambda cell: re.sub(r"\W", "", cell[0]) or "0", "".join(lines[:1000]))
+    head = "".join(lines[:1000])
+    if '"' in head:
+        head = _QUOTED.sub(lambda cell: _PUNCTUATION.sub("", cell[0]) or "0", head)
     sample = spread([line for line in head.split("\n") if line.strip() and line[0] != "#"], 25)
     # A semicolon that the header lacks is part of some text, if the header has a comma.
     shared = "".join(mark for mark in _SEPARATORS if all(mark in line for line in sample))
@@ -68,20 +108,24 @@ def sniff_separator(lines: list[str]) -> str:
     sniffer.preferred = list(_SEPARATORS)
 
     # Line by line, since one title or ragged row defeats the sniffer on a short file.
+    @functools.cache
     def sniff(line: str) -> str:
         try:
-            return sniffer.sniff(line[:500], shared or _SEPARATORS).delimiter
+            return sniffer.sniff(line, shared or _SEPARATORS).delimiter
         except csv.Error:
             return " "
 
     # Titles and notes can outnumber the rows of a short table.
     figures = [line for line in sample if sum(map(str.isdigit, line)) > sum(map(str.isalpha, line))]
-    votes = Counter(map(sniff, figures if len(figures) > 1 else sample))
+    voters = figures if len(figures) > 1 else sample
+    votes = Counter(sniff(_FIGURES.sub("0", line[:500])) for line in voters)
     return max(_SEPARATORS + " ", key=votes.__getitem__)
 
 
 def split_lines(source: str, lines: Iterable[str], separator: str) -> Grid:
     """Cut lines into cells. A quoted cell may span lines."""
+    if isinstance(lines, Lines):
+        return Grid(source, Rows(lines, separator), range(1, len(lines) + 1), separator)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     # Strict, or an unclosed quote would swallow the rest of the file.

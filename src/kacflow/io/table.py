@@ -1,7 +1,7 @@
 """A table of text cells, whose columns are read as numbers, times or text on request."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from kacflow.errors import InputError
 from kacflow.io.cells import Kind, column_kind, is_clock_name, spread
 from kacflow.io.dates import parse_dates
-from kacflow.io.numerals import CellError, evident_mark, parse_numbers
+from kacflow.io.numerals import CellError, evident_mark, parse_integers, parse_numbers
+from kacflow.io.spans import pick
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Table:
     """
 
     source: str
-    _cells: Mapping[str, list[str]] = field(repr=False)
+    _cells: Mapping[str, Sequence[str]] = field(repr=False)
     lines: NDArray[np.int64] = field(repr=False)
     skipped: tuple[int, ...] = ()
     day_first: bool | None = None
@@ -95,6 +96,12 @@ class Table:
         with self._reading(name) as cells:
             return parse_numbers(cells, self.decimal, self._has_decimal_commas)
 
+    def exact_numbers(self, name: str) -> NDArray[Any]:
+        """As `numbers`, but ``int64`` if every cell is written as a whole number."""
+        numbers = self.numbers(name)
+        integers = parse_integers(self._cells[self.resolve(name)], numbers)
+        return numbers if integers is None else integers
+
     def dates(self, name: str) -> NDArray[np.datetime64]:
         """A column as ``datetime64[us]``, in UTC where it has offsets, with NaT for gaps."""
         with self._reading(name) as cells:
@@ -114,8 +121,7 @@ class Table:
     def take(self, rows: ArrayLike | slice) -> "Table":
         """The table of some rows, given as indices, a mask or a slice."""
         chosen = np.arange(self.n_rows)[rows if isinstance(rows, slice) else _as_index(rows)]
-        indices = chosen.tolist()
-        cells = {name: [column[i] for i in indices] for name, column in self._cells.items()}
+        cells = {name: pick(column, chosen) for name, column in self._cells.items()}
         return replace(self, _cells=cells, lines=self.lines[chosen])
 
     @cached_property
@@ -132,7 +138,7 @@ class Table:
         return set(np.diff([int(cell) for cell in cells]).tolist()) in ({1}, {-1})
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[list[str]]:
+    def _reading(self, name: str) -> Iterator[Sequence[str]]:
         """Yield a column's cells, and say where a bad one lies."""
         name = self.resolve(name)
         try:

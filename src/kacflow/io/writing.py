@@ -103,7 +103,7 @@ def _spell(array: NDArray[Any], unit: _Unit) -> list[str]:
     if array.dtype.kind == "M":
         cells = np.datetime_as_string(array, unit).tolist()
     elif array.dtype.kind in "biuf":
-        cells = list(map(str, array.tolist()))
+        cells = list(map(repr, array.tolist()))
     else:
         return ["" if item is None or item != item else _escape(str(item)) for item in array]
     for row in np.flatnonzero(np.isnan(array)).tolist():
