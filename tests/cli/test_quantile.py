@@ -42,6 +42,7 @@ def test_the_summary_says_what_was_read(kacflow):
         ("a,b\n1,2\n", "", "Choose one with --column: its columns are 'a', 'b'"),
         ("a,b\n1,2\n", "--column c", "no column 'c'"),
         ("a,b\n1,NA\n", "--column b", "no values in the column 'b'"),
+        ("year,b\n1871,NA\n", "", "no values in the column 'b'"),
         ("a\n1\nten\n3\n", "", "line 3"),
         ("a\n1\n", "--level 90", "from 0 to 1"),
         ("a\n1\n", "-o data.csv", "overwrite the input"),

@@ -211,6 +211,8 @@ def workbook(**sheets):
     def cell(value):
         if isinstance(value, str) and value.startswith("#"):
             return f'<c t="e"><v>{value}</v></c>'
+        if isinstance(value, str) and value.startswith("="):
+            return f'<c r="A3"><f>{value[1:]}</f><v /></c>'
         if isinstance(value, str):
             return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
         if isinstance(value, tuple):
@@ -258,6 +260,17 @@ def test_errors_in_a_workbook_are_not_missing_values(save):
     assert_array_equal(table.numbers("a"), [1, np.nan, 3])
     with pytest.raises(InputError, match="line 3, column 'b': '#DIV/0!'"):
         table.numbers("b")
+
+
+def test_a_formula_that_was_never_calculated_is_not_a_missing_value(save):
+    with pytest.raises(InputError, match="cell A3: its formula has never been calculated"):
+        open_table(save(workbook(sheet1=[["y"], [1], ["=A2+1"], [3]]), "data.xlsx"))
+
+
+@pytest.mark.parametrize("days", [("20240131.0", "20240201.0"), ("20 240 131", "20 240 201")])
+def test_dates_that_were_written_as_numbers(save, days):
+    table = open_table(save("date;y\n{};1\n{};2\n".format(*days)))
+    assert_array_equal(table.times("date"), np.array(["2024-01-31", "2024-02-01"], "M8[us]"))
 
 
 def test_a_workbook_with_two_tables_is_ambiguous(save):

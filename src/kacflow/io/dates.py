@@ -99,6 +99,15 @@ def _parse_many(cells: Spans, day_first: bool | None) -> NDArray[np.datetime64]:
     return ticks.view("datetime64[us]")
 
 
+def dates_in_numbers(numbers: NDArray[np.float64]) -> NDArray[np.datetime64] | None:
+    """YYYYMMDD that a program has written as a number, such as 20240131.0; or else None."""
+    if not (numbers.size and np.all((numbers > 1600e4) & (numbers < 2200e4) & (numbers % 1 == 0))):
+        return None
+    with suppress(CellError):
+        return parse_dates([f"{number:.0f}" for number in numbers], True)
+    return None
+
+
 def _ticks(moment: datetime) -> int:
     return (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)) // _MICROSECOND
 

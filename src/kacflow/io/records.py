@@ -23,7 +23,8 @@ def choose_column(table: Table, name: str | None) -> str:
     if name is not None:
         return table.resolve(name)
     names = table.numeric_names if len(table.names) > 1 else table.names
-    names = [name for name in names if name not in table.time_names] or names
+    empty = [name for name, kind in table.kinds.items() if kind == "missing"]
+    names = [name for name in names if name not in table.time_names] or empty or names
     if len(names) != 1:
         raise InputError(
             f"{table.source} has {len(names) or 'no'} columns of numbers. Choose one with --column "

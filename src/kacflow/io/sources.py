@@ -5,6 +5,7 @@ import functools
 import io
 import os
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -24,6 +25,11 @@ Row = tuple[str, ...]
 _SEPARATORS = "\t;|,"
 _FIGURES = re.compile(r"-?[\d.]+")  # in which lines differ without mattering
 _PUNCTUATION = re.compile(r"\W+")
+
+# A formula with no value after it. One that gave an empty text has the type "str".
+_UNCALCULATED = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[ >][^<]*</f>(<v ?/>|<v></v>|</c>)'
+)
 _QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
 
 
@@ -169,6 +175,9 @@ def read_workbook(source: str, data: bytes, decimal: str) -> Grid:
             "Save the one you want as a file of its own."
         )
 
+    for name in names:
+        _check_calculated(source, data, book.sheet_names.index(name) + 1)
+
     def spell(cell: object) -> str:
         if isinstance(cell, float):
             # With an exponent, 1.125 cannot be taken for grouped thousands.
@@ -179,6 +188,20 @@ def read_workbook(source: str, data: bytes, decimal: str) -> Grid:
     rows = [tuple(map(spell, row)) for name in names for row in sheets[name]]
     # In a single column, an empty cell is no different from a blank line.
     return Grid(source, [() if row == ("",) else row for row in rows], range(1, len(rows) + 1))
+
+
+def _check_calculated(source: str, data: bytes, sheet: int) -> None:
+    """Scripts write formulas without their values, which would be read as missing."""
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        part = f"xl/worksheets/sheet{sheet}.xml"
+        xml = archive.read(part) if part in archive.namelist() else b""
+    if b"</f>" in xml and (found := _UNCALCULATED.search(xml)):
+        raise InputError(
+            f"{source}, cell {found[1].decode()}: its formula has never been calculated. "
+            "Open the file in a spreadsheet program and save it."
+        )
 
 
 def read_parquet(source: str, data: bytes) -> tuple[list[str], list[list[str]]]:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from kacflow.errors import InputError
 from kacflow.io.cells import Kind, column_kind, is_clock_name, spread
-from kacflow.io.dates import parse_dates
+from kacflow.io.dates import dates_in_numbers, parse_dates
 from kacflow.io.numerals import CellError, evident_mark, parse_integers, parse_numbers
 from kacflow.io.spans import pick
 
@@ -116,7 +116,8 @@ class Table:
                 raise CellError(
                     int(gaps[0]), "leaves the row's time missing. Fill it in, or delete the row."
                 )
-        return values
+        dates = dates_in_numbers(values) if is_numeric else None
+        return values if dates is None else dates
 
     def take(self, rows: ArrayLike | slice) -> "Table":
         """The table of some rows, given as indices, a mask or a slice."""
