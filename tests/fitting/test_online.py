@@ -68,3 +68,19 @@ def test_a_simulator_has_no_score():
 
     with pytest.raises(kac.ModelError, match="has no density"):
         kac.fit(Reported, [np.nan, 1, 1], covariates=[1, 1, 1], method="online")
+
+
+@pytest.mark.parametrize("first", [0, 600])
+def test_a_stuck_sensor_is_passed_over(first):
+    y = 100 * np.random.default_rng(1).normal(size=2000)
+    y[first : first + 800] = y[first]
+    online = kac.OnlineFit(AR1, fixed={"a": 0, "tau": 0}, free=["sigma"], seed=1)
+    with pytest.warns(UserWarning, match="stuck at one value"):
+        list(map(online.update, y))
+    assert_within_error(online.estimate["sigma"], online.se["sigma"], 100, 4)
+
+
+@pytest.mark.parametrize(("scale", "word"), [(1e160, "large"), (1e-160, "small")])
+def test_data_whose_squares_are_out_of_range(scale, word):
+    with pytest.raises(kac.InputError, match=f"at row 1, is too {word} for a fit"):
+        kac.fit(AR1, scale * np.array([1, 9, 2, 3, 4]), method="online")

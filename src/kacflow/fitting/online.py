@@ -14,7 +14,7 @@ from kacflow.filtering.continuing import End, continue_from, end_of
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Timing, as_covariates
 from kacflow.filtering.series import Series, as_series
-from kacflow.fitting.learner import DEFAULT_PARTICLES, FIRST_ROWS, Learner
+from kacflow.fitting.learner import DEFAULT_PARTICLES, FIRST_ROWS, Learner, stuck_rows
 from kacflow.fitting.setup import Choices, check_likelihood, class_of, free_names, set_up
 from kacflow.fitting.unknowns import by_name
 from kacflow.laws.streams import Seed, seed_sequence
@@ -70,9 +70,16 @@ class OnlineFit:
         self._check(row := (y, time, covariates))
         self._last = row
         self._waiting.append(row)
-        if len(self._waiting) >= (self._learner.block if self._learner else FIRST_ROWS):
+        if len(self._waiting) >= self._learner.block if self._learner else self._can_start():
             rows, self._waiting = self._waiting, []
             self._take(*_read(rows, self.n_rows))
+
+    def _can_start(self) -> bool:
+        """Starting values cannot come from a sensor that is stuck."""
+        if len(self._waiting) % FIRST_ROWS:
+            return False
+        values = _read(self._waiting[-FIRST_ROWS:], 0)[0].values
+        return bool(stuck_rows(values, class_of(self._model)).mean() < 0.5)
 
     def _check(self, row: tuple[Any, Any, Any]) -> None:
         rows = [row] if self._last is None else [self._last, row]
@@ -117,7 +124,7 @@ class OnlineFit:
 
     def _field(self, name: str) -> dict[str, Any]:
         if self._learner is None:
-            raise InputError(f"There is no estimate before {FIRST_ROWS} rows.")
+            raise InputError(f"There is no estimate before {FIRST_ROWS} rows that vary.")
         return by_name(self._learner.unknowns.form, getattr(self._learner.outcome(), name))
 
     @property

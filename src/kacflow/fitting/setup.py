@@ -22,6 +22,7 @@ from kacflow.sampling.targets.space import Space
 
 LIKELIHOODS = ("auto", "kalman", "particle", "ensemble")
 MOST_UNKNOWNS = 50  # a search takes their square in evaluations at each step
+_LARGEST = 1e100
 
 
 class Choices(NamedTuple):
@@ -135,6 +136,18 @@ def _check_fittable(model: Model, name: str) -> None:
         raise InputError(f"To be fitted, {name} needs a finite value to start from.")
 
 
+def _check_magnitude(problem: Problem) -> None:
+    """Variances are squares, which must stay within the range of floats."""
+    sizes = np.nan_to_num(np.abs(problem.series.values)).max(axis=1)
+    if (largest := sizes.max()) and not 1 / _LARGEST < largest < _LARGEST:
+        raise InputError(
+            f"The data's largest value, {largest:.3g} at "
+            f"{problem.series.describe_row(int(sizes.argmax()))}, is too "
+            f"{'large' if largest > 1 else 'small'} for a fit, which works with its square. "
+            "Check that value, or change the data's units."
+        )
+
+
 def check_likelihood(likelihood: str) -> None:
     check_choice("likelihood", likelihood, LIKELIHOODS)
 
@@ -184,6 +197,7 @@ def set_up(
             f"The data has {n_values} value{'s' * bool(n_values != 1)}, too few to fit "
             f"{', '.join(names)}. Fix some of these."
         )
+    _check_magnitude(problem)
     # Whoever names the free parameters means all the others to stay as they are.
     held = [name for name in cls.declared if name not in names and choices.free is not None]
     guesses = _guesses(problem, [*_names(choices.fixed), *(choices.start or ()), *held])
