@@ -48,11 +48,14 @@ def test_each_series_gets_its_own_fit(kacflow):
     flow = kac.read_table("nile.csv")["volume"]
     rows = [f"{key},{value * scale}" for key, scale in (("a", 1), ("b", 0.01)) for value in flow]
     Path("two.csv").write_text("\n".join(["site,flow", *rows]))
+    Path("three.csv").write_text("\n".join(["site,flow", "short,1", *rows]))
     series = kacflow("filter local-level two.csv --by site --json").json()["series"]
     assert [series[key]["parameters"]["noise_sd"] for key in "ab"] == pytest.approx(
         [122.876, 1.22876], rel=1e-4
     )
-    assert "1.229" in kacflow("smooth local-level two.csv --by site").out
+    outcome = kacflow("smooth local-level three.csv --by site")
+    assert (outcome.status, "1.229" in outcome.out) == (2, True)
+    assert "In series short: The data has 1 value, too few" in outcome.err
 
 
 def test_priors_and_the_evidence(kacflow):

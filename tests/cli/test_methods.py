@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -44,6 +45,9 @@ def test_the_ensemble_gets_its_options(kacflow):
             "--jitter needs --method particle",
         ),
         ("forecast volatility --no-fit y.csv --steps 0", "--steps must be"),
+        # Three rows are too few for the fit, which these must therefore come before.
+        ("forecast volatility y.csv --steps 2e9", "would need"),
+        ("smooth volatility y.csv -n 2e9 --paths 2e9", "would need"),
         ("forecast volatility --no-fit y.csv --future nile.csv -o nile.csv", "overwrite"),
         ("check volatility --plot a.png", "need DATA"),
     ],
@@ -78,7 +82,7 @@ def test_a_forecast_at_given_times_with_covariates(kacflow):
 
 def test_check_finds_the_outlier(kacflow):
     Path("a.csv").write_text("y\n0.1\n-0.2\n2.5\n0.3\n")
-    line = "check volatility a.csv -n 5000 --seed 1"
+    line = "check volatility --no-fit a.csv -n 5000 --seed 1"
     assert "most ESS lost: line 4" in kacflow(f"{line} -o out.csv").out
     found = kacflow(f"{line} --json").json()
     assert found["vectorised"]
@@ -110,9 +114,15 @@ def test_each_series_may_have_its_own_grid_of_covariates(kacflow):
     assert [run["mean"] for run in found["series"].values()] == [[0, 6], [0, 5]]
 
 
-def test_a_fault_in_one_series_names_its_line(kacflow):
+def test_a_fault_in_one_series_names_its_line_and_spares_the_others(kacflow):
     Path("a.csv").write_text(TRIPS + "b,2,1\n")
-    assert "line 8" in kacflow("filter ar1 --no-fit a.csv --by trip --time t").refusal()
+    line = "filter ar1 --no-fit a.csv --by trip --time t"
+    outcome = kacflow(f"{line} --json -o out.csv")
+    assert outcome.status == 2
+    assert "line 8" in outcome.err
+    assert list(json.loads(outcome.out)["failures"]) == ["b"]
+    assert kac.read_table("out.csv")["trip"].tolist() == ["a", "a", "'=c"]
+    assert "line 8" in kacflow(f"{line} --t0 9").refusal()  # when none has an answer
 
 
 def test_keys_that_look_alike(kacflow, recwarn):
@@ -134,7 +144,8 @@ def test_the_exact_filter_smooths_forecasts_and_checks(kacflow):
     )
     ahead = kacflow("forecast ar1 --no-fit y.csv --steps 2 --json").json()
     assert ahead["mean"] == pytest.approx([run.mean[-1] / 2, run.mean[-1] / 4])
-    assert kacflow("check ar1 y.csv --json").json()["residuals"][0] == pytest.approx(0.5**0.5)
+    checks = kacflow("check ar1 --no-fit y.csv --json").json()
+    assert checks["residuals"][0] == pytest.approx(0.5**0.5)
 
 
 def test_the_bus_trips_filter_in_one_command(kacflow, data_folder):

@@ -14,6 +14,7 @@ from kacflow.cli.options import (
     Checkpointing,
     Data,
     Filtering,
+    Fits,
     Fitting,
     Horizon,
     OptionalData,
@@ -188,12 +189,13 @@ def check(
     filtering: Filtering,
     outputs: Outputs,
     data: OptionalData = None,
+    fits: Fits = True,
 ) -> None:
     """Tell whether a model compiles, vectorises and fits DATA."""
     from kacflow.cli import checking, jobs
 
     job = jobs.open_job(setup, data, outputs)
-    job.publish(checking.check_report, filtering)
+    job.publish(checking.check_report, filtering, fits)
 
 
 app.command()(quantile)

@@ -4,9 +4,10 @@ from typing import Any
 
 from kacflow.cli.console import say
 from kacflow.cli.estimating import choose_filter
+from kacflow.cli.fitted import with_parameters
 from kacflow.cli.inputs import listed, probe_alone
 from kacflow.cli.jobs import Job
-from kacflow.cli.options import Filtering
+from kacflow.cli.options import Filtering, Uncertain
 from kacflow.cli.reports import Report, fields_of, labelled
 from kacflow.compiler.forms import Form
 from kacflow.errors import AccuracyError, ExtinctionError, InputError
@@ -35,7 +36,7 @@ _OBSTACLES = {
 }
 
 
-def check_report(job: Job, filtering: Filtering) -> Report:
+def check_report(job: Job, filtering: Filtering, fits: bool) -> Report:
     method = choose_filter(job, filtering)
     if job.rows is None:
         if job.outputs.table or job.outputs.plot:
@@ -47,6 +48,8 @@ def check_report(job: Job, filtering: Filtering) -> Report:
     if program.shapes.observation is None and not (job.outputs.table or job.outputs.plot):
         job.notes.append("Residuals would need a method `observation`.")
         return report
+    if job.fit is None:
+        method = method.fitted(job, Uncertain(fits, plug_in=True), filtering.running)
     try:
         run = method.run(job.model, series, filtering.cluster, **timing)
     except (AccuracyError, ExtinctionError):
@@ -61,13 +64,15 @@ def check_report(job: Job, filtering: Filtering) -> Report:
         "index": run.index,
         "statistics": checks.statistics(),
         "costliest": checks.costliest(),
+        "parameters": run.problem.model.parameters,
     }
-    return Report(
+    report = Report(
         "\n".join([report.summary, repr(run), repr(checks)]),
         fields,
         lambda: labelled(checks.columns(), run.index, run.index_name),
         checks.plot,
     )
+    return with_parameters(job, report, [run], plug_in=True)
 
 
 def _task(filtering: Filtering) -> dict[str, Any]:
@@ -106,7 +111,7 @@ def _compilation(job: Job, program: Program) -> Report:
     obstacles = list(dict.fromkeys(map(_plain_words, program.kernel.obstacles)))
     observation = shapes.observation
     lines = [
-        f"{job.model!r} {'compiles' if compiled else 'runs in plain Python'}.",
+        f"{type(job.model).__name__} {'compiles' if compiled else 'runs in plain Python'}.",
         f"  state: {_describe(shapes.state, 'x')}",
         "  observation: "
         + (_describe(observation, "y") if observation else "a density only, so no simulation"),

@@ -98,7 +98,7 @@ def _report(
     keys = inputs.series_keys(job.rows.table, job.rows.by)
     grouping.warn_of_twins(keys)
     with connected(cluster) as executor:
-        options |= method.options | {"executor": executor}
+        options |= method.options | {"executor": executor, "keep_going": True}
         results = kac.by_series(method.function, job.model, series, keys, **options)
     results.by = job.rows.by
     report = grouping.many_report(results)

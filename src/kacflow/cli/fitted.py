@@ -13,13 +13,14 @@ from kacflow.cli.loading import parse_settings
 from kacflow.cli.options import Running, Uncertain
 from kacflow.cli.reports import NOT_CONVERGED, Report
 from kacflow.engine.devices import uses_gpu
-from kacflow.engine.driver import Settings
+from kacflow.engine.driver import Settings, check_particles
 from kacflow.errors import ConvergenceWarning
 from kacflow.filtering.estimates import as_levels
 from kacflow.filtering.kalman.filter import require_exact_filter
 from kacflow.filtering.kalman.model import usual_filter
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Timing
+from kacflow.filtering.smoothing.smooth import check_least_memory
 from kacflow.models import BUILT_IN
 
 
@@ -47,7 +48,7 @@ class WithFit:
         running = {"seed": seed, "n_threads": n_threads or self.running.n_threads}
         running["progress"], fit = progress, self.saved
         if fit is None:
-            _check_ahead(self.function, model, options)
+            _check_ahead(self.function, model, len(data.values), options)
             own = {name: options[name] for name in options.keys() & Timing.__annotations__}
             own |= {"backend": self.running.backend, "executor": options.get("executor")}
             if usual_filter(model) == "particle":
@@ -62,13 +63,19 @@ class WithFit:
         return result
 
 
-def _check_ahead(function: Callable[..., Any], model: Model, options: dict[str, Any]) -> None:
+def _check_ahead(
+    function: Callable[..., Any], model: Model, n_rows: int, options: dict[str, Any]
+) -> None:
     """A mistake in the filter's options must not wait for the fit."""
     selection = {name: options[name] for name in options.keys() & {"resampling", "ess_threshold"}}
     Settings(levels=as_levels(options.get("quantiles", ())), **selection)
     for name in options.keys() & {"n_particles", "n_members", "n_paths", "lag"}:
         if options[name] is not None:
             check_count(name, options[name])
+    if options.get("n_particles") is not None:
+        check_particles(options["n_particles"])
+    if function is kac.smooth:
+        check_least_memory(n_rows, options)
     if function is kac.kalman_filter or options.get("method") == "kalman":
         require_exact_filter(model)
     uses_gpu(options.get("device", "cpu"), options.get("backend", "compiled"))
@@ -108,4 +115,4 @@ def with_parameters(job: Job, report: Report, results: list[Any], plug_in: bool)
             "The spreads include the parameters' uncertainty; --plug-in leaves it out."
         )
     is_sound = job.fit is not None or all(fit.converged for fit in fits)
-    return report._replace(status=0 if is_sound else NOT_CONVERGED)
+    return report._replace(status=report.status or (0 if is_sound else NOT_CONVERGED))

@@ -11,6 +11,7 @@ from kacflow.cli.jobs import Job
 from kacflow.cli.options import Filtering, Horizon, Uncertain
 from kacflow.cli.reports import Report, labelled, report_of
 from kacflow.errors import InputError
+from kacflow.filtering.continuing import check_horizon
 from kacflow.filtering.series import format_label
 from kacflow.io.text import aligned
 
@@ -31,16 +32,14 @@ def forecast_report(
     if future is None:
         if job.setup.covariates and not job.setup.covariate_file:
             raise InputError("A forecast needs the covariates' future values: give --future FILE.")
-        ahead["h"] = 10 if h is None else h
-        if ahead["h"] < 1:
-            raise InputError(f"--steps must be at least 1, not {h}.")
+        ahead["h"] = check_horizon(10 if h is None else h)
     elif h is not None:
         raise InputError("Give --steps or --future, which sets the rows, but not both.")
     else:
         ahead |= _future_rows(job, future)
     run = method.run(job.model, series, filtering.cluster, quantiles=quantiles, **timing)
     forecast = run.forecast(**ahead)
-    lines = [repr(run), f"Forecast of {len(forecast.mean):,} rows", *_first_rows(forecast)]
+    lines = [repr(run), "Forecast", *_first_rows(forecast)]
     if hasattr(run, "fit"):
         vars(forecast)["fit"] = run.fit
     report = report_of(forecast)._replace(summary="\n".join(lines))

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kacflow.cli.reports import Report, labelled, table_of
+from kacflow.cli.console import complain, reworded
+from kacflow.cli.inputs import listed
+from kacflow.cli.reports import BAD_INPUT, Report, labelled, table_of
 from kacflow.io.text import aligned
 
 _SHOWN = 20
@@ -36,13 +38,20 @@ def many_report(results: Any) -> Report:
         f"  {len(results):,} series, {n_rows:,} rows; log-likelihood: {_likelihood(results)}",
         *aligned([(by, "rows", "log-likelihood", *names), *rows]),
     ]
+    failures = results.failures
+    for error in list(failures.values())[:_SHOWN]:
+        complain("Error", error)
+    if failures:
+        lines.append(f"  No answer for {len(failures):,} more: {listed(list(failures))}.")
     fields = {
         "log_likelihood": results.log_likelihood,
         "log_likelihood_se": results.log_likelihood_se,
         "by": by,
         "series": dict(results),
+        "failures": {key: reworded(error) for key, error in failures.items()},
     }
-    return Report("\n".join(lines), fields, lambda: _stacked(results, by), results.plot)
+    status = BAD_INPUT if failures else 0
+    return Report("\n".join(lines), fields, lambda: _stacked(results, by), results.plot, status)
 
 
 def _estimates(result: Any) -> list[str]:

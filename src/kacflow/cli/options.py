@@ -10,6 +10,10 @@ from kacflow.cli.flags import count, option
 _DATA_HELP = "A table: delimited text, xlsx or Parquet. - is standard input."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA_HELP)]
 OptionalData = Annotated[str | None, Argument(metavar="[DATA]", help=_DATA_HELP)]
+Fits = Annotated[
+    bool,
+    Option("--fit/--no-fit", help="Fit a built-in model's other parameters, or keep defaults."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 Threads = Annotated[int | None, option("--threads", metavar="N", help="By default, all cores.")]
 DecimalMark = Annotated[
@@ -202,10 +206,7 @@ class Smoothing:
 class Uncertain:
     """What becomes of parameters that nobody knows."""
 
-    fits: Annotated[
-        bool,
-        Option("--fit/--no-fit", help="Fit a built-in model's other parameters, or keep defaults."),
-    ] = True
+    fits: Fits = True
     plug_in: Annotated[bool, Option("--plug-in", help="Treat fitted parameters as certain.")] = (
         False
     )

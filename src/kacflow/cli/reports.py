@@ -22,7 +22,7 @@ from kacflow.io.writing import check_picture_name, check_table_name, spell_dates
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NOT_CONVERGED, INTERRUPTED = 1, 130
+NOT_CONVERGED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _ANSWERS = (type(None), str, int, float, dict, np.ndarray, np.generic, Estimates)
 
 

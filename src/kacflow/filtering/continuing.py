@@ -89,14 +89,19 @@ def _continued_covariates(end: End, times: np.ndarray, data: Any) -> Covariates 
     )
 
 
+def check_horizon(h: Any, row_bytes: int = 100) -> int:
+    n_rows = check_count("h", h)
+    check_memory((_ROW_BYTES + row_bytes) * n_rows, f"A forecast of {n_rows:,} rows")
+    return n_rows
+
+
 def future_problem(
     end: End, past: Series, h: int | None, times: Any, covariates: Any, row_bytes: int = 100
 ) -> Problem:
     """Missing rows after the end. Their forecast will take `row_bytes` each."""
     if (h is None) == (times is None):
         raise InputError("Give either the number of rows to forecast or their times.")
-    h = check_count("h", h if times is None else np.size(times))
-    check_memory((_ROW_BYTES + row_bytes) * h, f"A forecast of {h:,} rows")
+    h = check_horizon(h if times is None else np.size(times), row_bytes)
     if times is None:
         stamps = None if end.stamps is None else _next_stamps(end.stamps, h)
         if stamps is None and end.stamps is not None:

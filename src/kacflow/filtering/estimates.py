@@ -76,7 +76,12 @@ class Estimates:
         )
 
     def _quantities(self) -> list["Estimates"]:
-        return [group._column(i) for group in self._groups() for i in range(len(group.names))]
+        """Those that a table, a plot or a summary shows."""
+        every = [group._column(i) for group in self._groups() for i in range(len(group.names))]
+        return [one for one in every if not self._is_internal(one.names[0])] or every
+
+    def _is_internal(self, name: str) -> bool:
+        return False
 
     def _row_columns(self) -> dict[str, np.ndarray]:
         """Columns that describe a row and not a quantity."""

@@ -51,6 +51,9 @@ class Forecast(Estimates):
     def _groups(self) -> list[Estimates]:
         return ([self.observation] if self.observation else []) + super()._groups()
 
+    def _is_internal(self, name: str) -> bool:
+        return self.past._is_internal(name)
+
     def _last_value(self, one: Estimates) -> str:
         """Heavy tails can leave the mean and the deviation undefined."""
         if 0.5 not in one.quantiles:

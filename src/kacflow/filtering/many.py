@@ -11,7 +11,7 @@ import numpy as np
 
 from kacflow.compiler.threads import thread_count
 from kacflow.engine.executors import Executor, run_jobs, threads_per_job
-from kacflow.errors import InputError, KacflowError
+from kacflow.errors import AccuracyError, ExtinctionError, InputError, KacflowError
 from kacflow.filtering.estimates import observed_columns
 from kacflow.filtering.model import Model
 from kacflow.filtering.particle import particle_filter
@@ -26,9 +26,16 @@ Result = TypeVar("Result")
 
 
 class ManyResults(dict[Hashable, Result]):
-    """Each series' result under its key, in the order of first appearance."""
+    """Each series' result under its key, in the order of first appearance.
+
+    Attributes
+    ----------
+    failures : dict
+        With `keep_going`, the error of each series that has no result.
+    """
 
     by = "series"
+    failures: dict[Hashable, KacflowError]
 
     @property
     def log_likelihood(self) -> float:
@@ -63,7 +70,8 @@ class ManyResults(dict[Hashable, Result]):
 
     def __repr__(self) -> str:
         keys = ", ".join(map(format_label, list(self)[:8])) + ", ..." * (len(self) > 8)
-        return f"Results for {len(self):,} series: {keys}"
+        failed = f"; {len(self.failures):,} more failed" * bool(self.failures)
+        return f"Results for {len(self):,} series: {keys}{failed}"
 
 
 def by_series(
@@ -72,6 +80,7 @@ def by_series(
     data: Any,
     by: Any = None,
     *,
+    keep_going: bool = False,
     seed: Seed = None,
     n_threads: int | None = None,
     executor: Executor = None,
@@ -89,6 +98,9 @@ def by_series(
     data : table, or dict of series by key
     by : the name of a column, or an array with each row's key
         Not needed for a dict of series.
+    keep_going : bool
+        Put a series whose data has no answer in the result's `failures`, and go on. A mistake in
+        the model is still raised, and so is the first error if no series has an answer.
     executor : concurrent.futures.Executor or dask.distributed.Client, optional
         Runs each series as a job, on one thread unless `n_threads` is given.
     **options
@@ -123,15 +135,23 @@ def by_series(
         return label, model[key] if isinstance(model, Mapping) else model, own
 
     every = [job(key) for key in jobs]
-    found: list[Any]
+    found: list[Any] = []
+    passed_over = (InputError, AccuracyError, ExtinctionError) if keep_going else ()
     if function is particle_filter and executor is None and all(map(_can_share_gpu, every)):
         from kacflow.filtering.batches import filter_together
 
-        found = filter_together(every, _naming, options.get("progress"))
-    else:
-        run = functools.partial(_run_series, function)
+        # After a failure, the series go one by one, so that it is clear which have an answer.
+        with contextlib.suppress(*passed_over):
+            apart = [(label, own_model, dict(own)) for label, own_model, own in every]
+            found = filter_together(apart, _naming, options.get("progress"))
+    if not found:
+        run = functools.partial(_run_series, function, passed_over)
         found = run_jobs(run, every, n_workers // n_inner, executor)
     results: ManyResults[Any] = ManyResults(zip(jobs, found, strict=True))
+    failed = [key for key, result in results.items() if isinstance(result, KacflowError)]
+    results.failures = {key: results.pop(key) for key in failed}
+    if not results:
+        raise found[0]
     results.by = by if isinstance(by, str) else ManyResults.by
     return results
 
@@ -141,10 +161,17 @@ def _can_share_gpu(job: tuple[str, Model, dict[str, Any]]) -> bool:
     return job[2].get("device") == "cuda" and job[2].get("n_particles") is not None
 
 
-def _run_series(function: Callable[..., Result], job: tuple[str, Model, dict[str, Any]]) -> Result:
+def _run_series(
+    function: Callable[..., Result],
+    passed_over: tuple[type[KacflowError], ...],
+    job: tuple[str, Model, dict[str, Any]],
+) -> Result | KacflowError:
     label, model, options = job
-    with _naming(label):
-        return function(model, options.pop("data"), **options)
+    try:
+        with _naming(label):
+            return function(model, options.pop("data"), **options)
+    except passed_over as error:
+        return error.with_traceback(None)  # which would keep the run's arrays alive
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,6 +14,8 @@ from kacflow.compiler.forms import Form
 from kacflow.compiler.structure import asked_for
 from kacflow.engine.parameters import Parameterised
 from kacflow.errors import ModelError
+
+_LONG_NUMBER = re.compile(r"\d+\.\d{7,}(e[-+]\d+)?")
 
 
 class Given(NamedTuple):
@@ -48,7 +51,8 @@ class Model(Parameterised):
     guided and auxiliary filters, and ``additive(self, x_prev, x, y)`` for `smooth_sums`.
     After those arguments, a method asks by name for `t`, `dt`, `u` (covariates) and, in `initial`
     and `transition`, `rng`. ``starting_values(self, y, t)`` may give `fit` a dict of parameters
-    that suit the observations and their times; it runs in plain Python.
+    that suit the observations and their times, and ``check_times(self, t)`` may refuse times that
+    do not suit the model; these two run in plain Python.
 
     Attributes
     ----------
@@ -58,6 +62,8 @@ class Model(Parameterised):
         What dates are counted in, unless a call gives `unit`.
     counters : tuple of str
         Fields of the state that restart from 0 after each observation time.
+    internal : tuple of str
+        Fields of the state that tables, plots and summaries leave out. They can be read by name.
 
     Examples
     --------
@@ -77,6 +83,7 @@ class Model(Parameterised):
     max_dt: ClassVar[float | None] = None
     time_unit: ClassVar[str] = "day"
     counters: ClassVar[tuple[str, ...]] = ()
+    internal: ClassVar[tuple[str, ...]] = ()
     revision: ClassVar[int] = 1  # of a built-in model's mathematics, which checkpoints record
     # For a transition whose cost grows with dt: the share of a step that plain Python tries first,
     # and what to suggest for a fault that plain Python does not meet again.
@@ -95,6 +102,10 @@ class Model(Parameterised):
         "initial_proposal": Method(("y",), ("t", "u")),
         "log_lookahead": Method(("x", "y")),
     }
+
+    def __str__(self) -> str:
+        """As `repr`, without the digits of a fitted value that nobody reads."""
+        return _LONG_NUMBER.sub(lambda found: f"{float(found[0]):.6g}", repr(self))
 
 
 _memos: WeakKeyDictionary[type, tuple[str, dict[Any, Any]]] = WeakKeyDictionary()
@@ -167,6 +178,11 @@ def counter_columns(model: Model, labels: Sequence[str]) -> list[int]:
             )
         counters += found
     return counters
+
+
+def is_internal(model: Model, label: str) -> bool:
+    names = [model.internal] if isinstance(model.internal, str) else model.internal
+    return label in names or label.partition("[")[0] in names
 
 
 def check_model(model: Any, needs_observation: bool = True) -> None:

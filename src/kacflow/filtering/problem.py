@@ -21,7 +21,7 @@ from kacflow.filtering.clock import (
     check_unit,
     make_schedule,
 )
-from kacflow.filtering.model import Model, asks, asks_for_covariates
+from kacflow.filtering.model import Model, asks, asks_for_covariates, defines
 from kacflow.filtering.series import Series, as_series, format_label, is_pandas
 
 _MOST_SHARED_ROWS = 10**5
@@ -90,6 +90,14 @@ def covariate_form(names: tuple[str, ...], width: int) -> Form:
 
 def pose(model: Model, data: Any, timing: Timing) -> Problem:
     """Check the data and the options, and lay out the steps."""
+    problem = lay_out(model, data, timing)
+    if defines(model, "check_times"):
+        model.check_times(problem.schedule.times)  # type: ignore[attr-defined]
+    return problem
+
+
+def lay_out(model: Model, data: Any, timing: Timing) -> Problem:
+    """Without asking whether the times can tell the model's states apart."""
     if unknown := sorted(timing.keys() - Timing.__annotations__.keys()):
         raise InputError(f"There is no option {unknown[0]!r}.")
     data, times, covariates = _split_columns(data, timing.get("times"), timing.get("covariates"))
@@ -228,9 +236,9 @@ def check_steps(problem: Problem, step: float | None = None) -> float | None:
     if (uneven := np.abs(steps - step) > 1e-6 * step).any():
         row = moving[uneven.argmax()]
         raise InputError(
-            f"{owner}.transition takes no `dt`, so it cannot cross the gap of "
-            f"{schedule.spans[row]:g} before {series.describe_row(row)} in steps of {step:g}. Give "
-            "it a `dt` argument; or set dt to the length of its step; or leave the times out, for "
-            "one step a row."
+            f"{owner}.transition takes no `dt`, so its steps must all be {step:g} long, but there "
+            f"is a gap of {schedule.spans[row]:g} before {series.describe_row(row)}. Give it a "
+            "`dt` argument; or set dt to the length of its step; or leave the times out, for one "
+            "step a row."
         )
     return step

@@ -12,7 +12,7 @@ from kacflow.filtering.checks import Checks, Predictions, make_checks
 from kacflow.filtering.continuing import end_of, future_problem
 from kacflow.filtering.estimates import Estimates, as_levels
 from kacflow.filtering.forecasting import DEFAULT_LEVELS, Ahead, Forecast, as_forecast
-from kacflow.filtering.model import defines
+from kacflow.filtering.model import defines, is_internal
 from kacflow.filtering.problem import Problem
 
 if TYPE_CHECKING:
@@ -38,6 +38,9 @@ class FilterResult(Estimates):
     log_likelihood: float
     log_likelihood_se: float
     log_likelihood_terms: np.ndarray
+
+    def _is_internal(self, name: str) -> bool:
+        return is_internal(self.problem.model, name)
 
     def _row_columns(self) -> dict[str, np.ndarray]:
         return {"log_likelihood_term": self.log_likelihood_terms}
@@ -91,7 +94,7 @@ class FilterResult(Estimates):
         rows = f"{len(self.mean):,} rows" + f" ({missing:,} missing)" * bool(missing)
         return "\n".join(
             [
-                f"{self.method.capitalize()} filter of {self.problem.model!r}",
+                f"{self.method.capitalize()} filter of {self.problem.model}",
                 f"  {rows}; {self._effort()}",
                 f"  {describe_log_likelihood(self.log_likelihood, self.log_likelihood_se)}",
                 f"  last state: {', '.join(self._summary())}",

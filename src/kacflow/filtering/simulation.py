@@ -12,8 +12,8 @@ from kacflow.errors import InputError, ModelError
 from kacflow.filtering.estimates import to_frame
 from kacflow.filtering.kalman.model import pin_diffuse_start
 from kacflow.filtering.layout import Task
-from kacflow.filtering.model import Model, check_model, defines
-from kacflow.filtering.problem import Timing, pose
+from kacflow.filtering.model import Model, check_model, defines, is_internal
+from kacflow.filtering.problem import Timing, lay_out
 from kacflow.filtering.program import Program
 from kacflow.filtering.shapes import as_states, probe_problem
 from kacflow.laws.streams import Seed
@@ -44,9 +44,11 @@ class Simulation:
     index: Any
     index_name: str | None
     n_paths: int | None
+    _internal: tuple[str, ...] = ()
 
     def _by_name(self, array: np.ndarray, names: tuple[str, ...]) -> dict[str, np.ndarray]:
-        return dict(zip(names, array.reshape(-1, len(names)).T, strict=True))
+        columns = zip(names, array.reshape(-1, len(names)).T, strict=True)
+        return {name: column for name, column in columns if name not in self._internal}
 
     def columns(self) -> dict[str, np.ndarray]:
         """The states and observations by name, path after path."""
@@ -119,7 +121,7 @@ def simulate(
     n = 1 if n_paths is None else check_count("n_paths", n_paths)
     what = f"Simulating {n_rows:,} rows" + f" of {n:,} paths" * (n > 1)
     check_memory(n_rows * (200 + 40 * n), what)
-    problem = pose(model, np.zeros(n_rows), timing)
+    problem = lay_out(model, np.zeros(n_rows), timing)
     task = Task(weighs=False, simulates=True)
     program = Program(model, probe_problem(problem), problem.covariate_form, 1, task, backend)
     settings = Settings(ess_threshold=0.0, keeps_history=True, n_threads=n_threads)
@@ -140,4 +142,5 @@ def simulate(
         problem.series.index,
         problem.series.index_name,
         n_paths,
+        tuple(name for name in state.labels("x") if is_internal(model, name)),
     )

@@ -14,7 +14,8 @@ class TrendSeasonal(kac.LinearGaussian):
 
     Dates count in years, so the default season is yearly; with one step a row, set `period` to the
     rows in a cycle. The default scales suit the weekly CO2 at Mauna Loa, in ppm. Every state starts
-    with the deviation `initial_sd`, which particles need to be finite.
+    with the deviation `initial_sd`, which particles need to be finite. Results show the level, the
+    slope and the season, which is the sum of the waves.
     """
 
     level_sd: float = kac.param(0.8, low=0)
@@ -37,6 +38,29 @@ class TrendSeasonal(kac.LinearGaussian):
         """Each wave is a rotating pair. The sum of the cosines stands in for the first."""
         waves = [f"{part}{k}" for k in range(1, self.harmonics + 1) for part in ("cos", "sin")]
         return "level", "slope", "season", *waves[1:]
+
+    @property
+    def internal(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.state_names[3:]
+
+    def check_times(self, t: np.ndarray) -> None:
+        """A wave that is at the same phase in every row would take a share of the level."""
+        cycles = np.diff(t) / self.period
+        if np.count_nonzero(cycles) < 2 or self.initial_sd < math.inf:
+            return
+        for k in range(1, self.harmonics + 1):
+            turns = k * cycles
+            if np.abs(turns - turns.round()).max() > 1e-9 * turns.max():
+                continue
+            if k > 1:
+                raise kac.InputError(
+                    f"A cycle has only {k} different rows, so harmonics must be less than {k}."
+                )
+            raise kac.InputError(
+                f"The rows are whole periods of {self.period:g} apart, so they show no season. If "
+                "they have dates, give those as the times. Otherwise set period to the length of "
+                "a cycle, such as 12 for monthly rows, or use a model without a season."
+            )
 
     @cached_property
     def sensor(self) -> np.ndarray:

@@ -41,4 +41,6 @@ def plot_adaptive(
     for panel in panels.values():
         panel.spines[["top", "right"]].set_visible(False)
         time.label(panel)
+    if len(x) > _MOST_ROWS:
+        top.set_xlabel(f"{top.get_xlabel()} (the last {_MOST_ROWS} rows)")
     return figure

@@ -10,8 +10,8 @@ from kacflow.plots.figures import (
     BLUE,
     GREY,
     TimeAxis,
-    as_text,
     legend_above,
+    named,
     new_figure,
     say_if_cut,
 )
@@ -30,14 +30,15 @@ def plot_checks(
     for (left, right), name, z, u in zip(axes, names, residuals, pit, strict=False):
         left.axhspan(-2, 2, color=BLUE, alpha=0.12, lw=0, label="where about 95% should fall")
         left.plot(time.x, z, ".", color=GREY, markersize=5 if len(z) < 300 else 2)
-        left.set_ylabel(f"{as_text(name)}: residual (sd)")
+        left.set_ylabel(f"{named(name)}: residual (sd)")
         seen = u[~np.isnan(u)]
         # Where 95% of the bars fall when the values are uniform.
         expected = len(seen) / _BINS
         margin = 1.96 * np.sqrt(expected * (1 - 1 / _BINS))
         right.axhspan(max(expected - margin, 0), expected + margin, color=BLUE, alpha=0.12, lw=0)
         right.hist(seen, _BINS, range=(0, 1), histtype="step", color=GREY)
-        right.set_ylabel("count")
+        right.set_ylabel("rows")
+        right.locator_params(axis="y", integer=True)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
     time.label(axes[-1, 0])

@@ -27,6 +27,11 @@ def as_text(name: Any) -> str:
     return str(name).replace("$", r"\$")
 
 
+def named(column: str) -> str:
+    """A file with no header has columns 1, 2, ..., and a bare number is no label."""
+    return f"column {column}" if column.isdecimal() and len(column) < 3 else as_text(column)
+
+
 def say_if_cut(figure: Figure, n_shown: int, n_all: int, what: str) -> None:
     if n_all > n_shown:
         figure.suptitle(f"The first {n_shown} of {n_all:,} {what}", x=0.01, ha="left")

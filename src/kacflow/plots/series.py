@@ -13,8 +13,8 @@ from kacflow.plots.figures import (
     MOST_PANELS,
     VERMILION,
     TimeAxis,
-    as_text,
     legend_above,
+    named,
     new_figure,
     say_if_cut,
 )
@@ -65,7 +65,7 @@ def share_out(tracks: Sequence[Track], observed: Mapping[str, np.ndarray]) -> li
 def draw_data(panel: Any, x: Any, observed: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
     for name, mark in zip(names, _MARKS, strict=False):
         size = 5 if len(x) < 300 else 2
-        panel.plot(x, observed[name], ls="", ms=size, label=f"observed {as_text(name)}", **mark)
+        panel.plot(x, observed[name], ls="", ms=size, label=f"observed {named(name)}", **mark)
 
 
 def draw_track(panel: Any, x: Any, track: Track, label: str) -> None:
@@ -105,11 +105,11 @@ def plot_tracks(
     axes = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for panel, name in zip(axes, apart, strict=False):
         draw_data(panel, time.x, observed, [name])
-        panel.set_ylabel(as_text(name))
+        panel.set_ylabel(named(name))
     for panel, track, names in zip(axes[len(apart) :], shown, guests, strict=False):
         draw_data(panel, time.x, observed, names)
         draw_track(panel, time.x, track, line_label)
-        panel.set_ylabel(as_text(track.name))
+        panel.set_ylabel(named(track.name))
         if track is shown[0] or names:
             legend_above(panel)
     if ess is not None:

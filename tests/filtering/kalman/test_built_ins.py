@@ -37,6 +37,24 @@ def test_a_fixed_season_is_recovered_though_its_waves_alias():
     assert np.isfinite(smoothed.sd[:, :3]).all()
 
 
+def test_the_waves_are_left_out_of_tables_but_can_be_asked_for():
+    model, y = kac.models.TrendSeasonal(period=7, noise_sd=1 / 3), np.sin(np.arange(20))
+    run = kac.kalman_filter(model, y)
+    for result in run, run.forecast(2), kac.smooth(model, y):
+        means = [name for name in result.columns() if name.count("_") == 1 and "_mean" in name]
+        assert means[-3:] == ["level_mean", "slope_mean", "season_mean"]
+        assert result["sin1"].mean[-1] == result.mean[-1, 3]
+    assert "sin1" not in repr(run)
+    assert "noise_sd=0.333333," in repr(run)
+
+
+@pytest.mark.parametrize(("period", "advice"), [(1, "show no season"), (3, "less than 3")])
+def test_a_season_that_cannot_be_told_from_the_level_is_refused(period, advice):
+    for function in kac.kalman_filter, kac.fit:
+        with pytest.raises(kac.InputError, match=advice):
+            function(kac.models.TrendSeasonal(period=period), np.sin(np.arange(20)))
+
+
 def test_constant_velocity_is_an_integrated_random_walk():
     model = kac.models.ConstantVelocity(acceleration_sd=3, aspect=0.5)
     exact = kac.discretise(np.eye(4, k=2), [0, 0, 36, 9], 1.7)

@@ -9,6 +9,7 @@ import numpy as np
 
 from kacflow.errors import InputError
 from kacflow.filtering.estimates import Estimates
+from kacflow.filtering.model import is_internal
 from kacflow.filtering.problem import Problem
 from kacflow.filtering.results import describe_log_likelihood
 
@@ -61,6 +62,9 @@ class SmoothResult(Estimates):
         paths = self.make_paths()[:, : len(self.names)].transpose(2, 0, 1)
         return paths if self.mean.ndim > 1 else paths[:, :, 0]
 
+    def _is_internal(self, name: str) -> bool:
+        return is_internal(self.problem.model, name)
+
     def plot(self, names: Sequence[str] | None = None) -> "Figure":
         """The data, and each quantity's mean and band; the first eight, unless `names` chooses."""
         return self._plot(names, self.problem.series)
@@ -70,7 +74,7 @@ class SmoothResult(Estimates):
         size = f"; {self.n_particles:,} particles" if self.n_particles else ""
         return "\n  ".join(
             [
-                f"Smoothing of {self.problem.model!r}",
+                f"Smoothing of {self.problem.model}",
                 f"by {how}" + f", because {self.reason}" * bool(self.reason),
                 f"{len(self.mean):,} rows{size}",
                 describe_log_likelihood(self.log_likelihood, self.log_likelihood_se),

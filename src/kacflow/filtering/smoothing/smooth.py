@@ -185,6 +185,14 @@ def _automatic(job: _Job, n_paths: int | None, obstacle: str) -> SmoothResult:
     return dataclasses.replace(_fixed_lag(job, lag), reason=obstacle)
 
 
+def check_least_memory(n_rows: int, options: dict[str, Any]) -> None:
+    """Refuse the options of `smooth` that would not fit even with a state of one number."""
+    n, n_paths = (options.get(name) or 0 for name in ("n_particles", "n_paths"))
+    n_kept = n_rows if options["method"] == "backward" else min(options.get("lag") or 0, n_rows)
+    check_memory(24.0 * n * n_kept, f"Keeping {n:,} particles for {n_kept:,} rows")
+    check_memory(4.0 * n_paths * n_rows, f"{n_paths:,} paths of {n_rows:,} rows")
+
+
 def _backward(job: _Job, n_paths: int | None) -> SmoothResult:
     n_paths, n_threads = n_paths or job.n, thread_count(job.settings.n_threads)
     check_memory(
