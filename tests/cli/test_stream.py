@@ -117,6 +117,7 @@ def test_alike_rows_are_no_proof_of_a_replay(feed):
         (["y", 1], "stream mine.py:Driven in.txt", "--covariate"),
         (["t,y", "1,1"], "stream volatility in.txt --time t --t0 5", "t0"),
         (["t,y", "2,1", "1,1"], "stream volatility in.txt", "newest row first"),
+        (["t;y", "1;1.120", "2;963"], "stream volatility in.txt", "grouped thousands"),
         (["y"], "stream volatility in.txt", "no data rows"),
         ([1], "stream volatility in.txt --checkpoint in.txt", "overwrite"),
         ([1], "stream volatility in.txt --checkpoint y.csv", "not a checkpoint"),

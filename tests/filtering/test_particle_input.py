@@ -121,6 +121,8 @@ def test_every_container_gives_the_same_bits(data):
         ),
         (Line(), np.ones((1, 5)), r"shape \(1, 5\). Transpose it"),
         (TwoSensors(), np.ones(5), "observes 2 numbers"),
+        (Line(), {"year": [1, 2], "y": [1, 2]}, "times= names a column"),
+        (Line(), __file__, "kac.read_table"),
         (Line(), [], "no rows"),
         (Line(), 3.0, "one row for each time"),
         (Line(), ["1", "2"], "must hold numbers"),

@@ -28,6 +28,7 @@ from kacflow.filtering.series import Series
 from kacflow.io import Table, check_writable, refuse_overwrite
 from kacflow.io.atomic import remove_drafts
 from kacflow.io.live import LiveTable
+from kacflow.io.numerals import is_number
 
 _NOTES = "kacflow stream"  # our part of the checkpoint's notes
 _MACHINE = "n_threads", "backend"
@@ -158,6 +159,9 @@ def _choose_columns(head: Table, setup: Setup, model: Model) -> Columns:
     rows = inputs.Rows(head, clock, None, inputs.skipped_notes(head))
     covariates = inputs.distinct(head, setup.covariates or [], "--covariate")
     observed = inputs.observed_columns(rows, setup, model)
+    for name in observed:
+        # Row by row, 1.120 beside 963 would pass for a decimal.
+        head.take([is_number(cell) for cell in head.text(name)]).numbers(name)
     rows.notes.insert(0, inputs.observed_note(observed, head))
     if clock is not None:
         _refuse_newest_first(head, clock)

@@ -108,11 +108,15 @@ class Estimates:
         low, high = min(self.quantiles), max(self.quantiles)
         return self.quantiles[low], self.quantiles[high], f"{100 * low:g}% to {100 * high:g}%"
 
+    def _chosen(self, names: Sequence[str] | None) -> list["Estimates"]:
+        if names is None:
+            return self._quantities()
+        return [self[name] for name in ([names] if isinstance(names, str) else names)]
+
     def _plot(self, names: Sequence[str] | None, data: Series | None, **options: Any) -> "Figure":
         from kacflow.plots.series import Track, plot_tracks
 
-        chosen = self._quantities() if names is None else [self[name] for name in names]
-        tracks = [Track(one.names[0], one.mean, *one.band()) for one in chosen]
+        tracks = [Track(one.names[0], one.mean, *one.band()) for one in self._chosen(names)]
         observed = {} if data is None else observed_columns(data)
         return plot_tracks(self.index, self.index_name, tracks, observed, **options)
 

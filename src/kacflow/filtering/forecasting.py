@@ -72,7 +72,7 @@ class Forecast(Estimates):
             dict(zip(self.observation.names, columns, strict=True)) if self.observation else {}
         )
         tracks = []
-        for one in self._quantities() if names is None else [self[name] for name in names]:
+        for one in self._chosen(names):
             name, (low, high, label) = one.names[0], one.band()
             before = np.full((3, n), np.nan)
             if name not in predicted:

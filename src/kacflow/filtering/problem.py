@@ -3,6 +3,7 @@
 import functools
 import keyword
 from collections import namedtuple
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -112,6 +113,7 @@ def lay_out(model: Model, data: Any, timing: Timing) -> Problem:
                 index=stamps, index_name=getattr(times, "name", series.index_name)
             )
         check_order(stamps, series)
+        _refuse_numbered_dates(stamps)
     first = None if t0 is None else as_stamps([t0], "t0")
     clock = clock_for(model, timing, stamps if first is None or stamps is None else first)
     is_plain = stamps is None and t0 is None and covariates is None and not clock.max_dt
@@ -163,6 +165,9 @@ def _split_columns(data: Any, times: Any, covariates: Any) -> tuple[Any, Any, An
     columns = list(data) if is_pandas(data, "DataFrame") or isinstance(data, dict) else []
     if isinstance(times, str) and times not in columns and is_pandas(data, "Series", "DataFrame"):
         times = data.index if times in ("index", data.index.name) else times
+    if times is None and is_pandas(data, "DataFrame"):
+        data = _labelled_by_its_clock(data, names)
+        columns = list(data)
     taken = [*names, *([times] if isinstance(times, str) else [])]
     for name in taken:
         if name not in columns:
@@ -173,6 +178,30 @@ def _split_columns(data: Any, times: Any, covariates: Any) -> tuple[Any, Any, An
     covariates = {name: data[name] for name in names} if names else covariates
     rest = [name for name in columns if name not in taken]
     return {n: data[n] for n in rest} if isinstance(data, dict) else data[rest], times, covariates
+
+
+def _labelled_by_its_clock(frame: Any, covariates: Sequence[str]) -> Any:
+    """Dates cannot be observations. As on the command line, they then label the rows."""
+    dated = [name for name, dtype in frame.dtypes.items() if dtype.kind == "M"]
+    if len(dated) != 1 or frame.shape[1] == 1 or dated[0] in covariates:
+        return frame
+    labelled = frame.set_index(dated[0])
+    if labelled.index.is_monotonic_increasing:
+        return labelled
+    raise InputError(f"The dates in {dated[0]!r} are not in order, or some are missing.")
+
+
+def _refuse_numbered_dates(stamps: np.ndarray) -> None:
+    if stamps.dtype.kind != "f" or len(stamps) < 3 or stamps[0] < 1e7:
+        return
+    from kacflow.io.dates import dates_in_numbers  # here, so that arrays need no file readers
+
+    if dates_in_numbers(stamps) is not None:
+        raise InputError(
+            f"times look like dates written as numbers, such as {stamps[0]:.0f}, which jump at the "
+            'end of each month. Convert them with pd.to_datetime(times, format="%Y%m%d"), or read '
+            "the file with kac.read_table. If they are plain numbers, subtract the first."
+        )
 
 
 def _covariates(

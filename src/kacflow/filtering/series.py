@@ -1,5 +1,6 @@
 """A user's observations or covariates as a checked table of floats, with its labels."""
 
+import os
 import sys
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -73,6 +74,8 @@ def as_series(data: Any, what: str = "The data", first_row: int = 0) -> Series:
 
 
 def _convert(data: Any, what: str) -> Series:
+    if isinstance(data, str | os.PathLike) and os.path.isfile(data):
+        raise InputError(f"{what} is the name of a file. Read it with kac.read_table first.")
     if is_pandas(data, "Series"):
         names: tuple[str, ...] = () if data.name is None else (str(data.name),)
         return Series(_floats(data, what)[:, None], names, data.index, data.index.name)

@@ -166,6 +166,9 @@ def check_width(model: Model, size: int, series: Series) -> None:
     n_rows, width = series.values.shape
     if width != size:
         hint = " Transpose it, to have one row for each time." if n_rows == size else ""
+        if width > size and 0 < len(series.names) < 20:
+            hint = f" Its columns are {list(series.names)}: keep those that are observed"
+            hint += " (in Python, times= names a column of times)."
         raise InputError(
             f"{type(model).__name__} observes {size} number{'s' * (size > 1)} at a time, "
             f"but the data has the shape {(n_rows, width)}.{hint}"

@@ -98,9 +98,10 @@ class Learner:
     def learn(self, rows: Problem) -> None:
         is_stuck = stuck_rows(rows.series.values, type(rows.model))
         if is_stuck.any() and self._n_used == self.n_rows:
+            place = rows.series.describe_row(int(is_stuck.argmax()))
             warn(
-                f"The data is stuck at one value from {rows.series.describe_row(is_stuck.argmax())}"
-                f". Such runs of {_STUCK} rows or more are taken as missing.",
+                f"The data is stuck at one value from {place}. "
+                f"Such runs of {_STUCK} rows or more are taken as missing.",
                 UserWarning,
                 stacklevel=5,
             )

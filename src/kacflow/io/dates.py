@@ -101,10 +101,10 @@ def _parse_many(cells: Spans, day_first: bool | None) -> NDArray[np.datetime64]:
 
 def dates_in_numbers(numbers: NDArray[np.float64]) -> NDArray[np.datetime64] | None:
     """YYYYMMDD that a program has written as a number, such as 20240131.0; or else None."""
-    if not (numbers.size and np.all((numbers > 1600e4) & (numbers < 2200e4) & (numbers % 1 == 0))):
+    if not (numbers.size and 1600e4 < numbers[0] < 2200e4) or (numbers % 1).any():
         return None
     with suppress(CellError):
-        return parse_dates([f"{number:.0f}" for number in numbers], True)
+        return parse_dates([f"{number:.0f}" for number in numbers], day_first=True)
     return None
 
 

@@ -18,8 +18,19 @@ def test_trend_seasonal_suits_the_co2_series(weekly):
     run = kac.kalman_filter(kac.models.TrendSeasonal(), weekly[:-104], times="index")
     assert run.checks().statistics()["co2"]["residual_sd"] == pytest.approx(1, abs=0.1)
     assert np.abs(run.forecast(104).observation.mean - weekly.co2[-104:]).max() < 1.5
-    level = run.plot(["level"]).axes[0]  # the first, vague rows are left out
+    level = run.plot("level").axes[0]  # the first, vague rows are left out
     assert 290 < level.get_ylim()[0] < level.get_ylim()[1] < 390
+
+
+def test_a_column_of_dates_labels_the_rows_and_is_never_a_number(weekly):
+    model, table = kac.models.LocalLevel(), weekly[:30].rename_axis("date").reset_index()
+    run = kac.kalman_filter(model, table)
+    assert run.log_likelihood == kac.kalman_filter(model, table.co2).log_likelihood
+    assert run.index.equals(weekly.index[:30])
+    with pytest.raises(kac.InputError, match="not in order"):
+        kac.kalman_filter(model, table[::-1])
+    with pytest.raises(kac.InputError, match="dates written as numbers, such as 19580329"):
+        kac.kalman_filter(model, table.co2, times=table.date.dt.strftime("%Y%m%d").astype(int))
 
 
 def test_gaps_as_missing_rows_or_as_long_steps(weekly):

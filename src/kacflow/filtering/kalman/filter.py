@@ -229,7 +229,7 @@ class KalmanResult(FilterResult):
             sd=self.sd,
             quantiles={level: array + blank for level, array in self.quantiles.items()},
         )
-        names = [one.names[0] for one in self._quantities()] if names is None else names
+        names = [one.names[0] for one in self._chosen(names)]
         return shown._plot(names, self.problem.series)
 
     def _forecast(self, future: Problem, levels: tuple[float, ...]) -> Ahead:
