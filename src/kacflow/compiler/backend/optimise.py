@@ -86,7 +86,7 @@ def _simplify_functions(module: Any) -> None:
 
 
 @contextlib.contextmanager
-def _option(name: str, usual: object, ours: object) -> Iterator[None]:
+def option(name: str, usual: object, ours: object) -> Iterator[None]:
     """LLVM's options hold for the whole process, Numba's other users included."""
     llvm.set_option("kacflow", f"-{name}={ours}")
     try:
@@ -108,7 +108,7 @@ def simplify(module: Any) -> Any:
             function.add_function_attribute("alwaysinline")
     _run(module, "always_inliner", "global_dead_code_eliminate")
     module = llvm.parse_assembly(_declare_pure(str(module)))
-    with _option(*_UNROLLING):
+    with option(*_UNROLLING):
         _simplify_functions(module)
         # Each round learns the sizes of some arrays, which lets the next one remove them.
         while (moved := _FUNCTION.sub(_to_stack, text := str(module))) != text:
@@ -155,7 +155,7 @@ def vectorise(module: Any, reorders_sums: bool = False) -> tuple[Any, list[str]]
     kept = ", ".join(f"ptr @{name}.lanes" for name in scalars)
     module = llvm.parse_assembly(f"{text}\n@kept = constant [{len(scalars)} x ptr] [{kept}]")
     # LLVM takes a forced width as leave to reorder a loop's sum, and nothing else.
-    width = _option("force-vector-width", 0, LANES if reorders_sums else 0)
+    width = option("force-vector-width", 0, LANES if reorders_sums else 0)
     with width, _captured_remarks() as remarks:
         builder = _builder(vectorise=True, unroll="llvm.loop.vectorize.width" not in text)
         builder.getModulePassManager().run(module, builder)
@@ -227,5 +227,5 @@ def assemble(module: Any, exported: Callable[[str], bool]) -> tuple[bytes, list[
     needed = [n for n in undefined(module) + variables if n not in _LIBC or n.startswith("numba_")]
     if needed == [_DESTRUCTOR]:  # nothing makes a block of Numba's own, so Numba need not load
         module.link_in(llvm.parse_assembly(f"define void @{needed.pop()}(ptr) {{ ret void }}"))
-    with _option(*_BRANCHING) if module.triple.startswith("x86") else contextlib.nullcontext():
+    with option(*_BRANCHING) if module.triple.startswith("x86") else contextlib.nullcontext():
         return target_machine().emit_object(module), needed

@@ -18,6 +18,7 @@ _LARGEST_SPARE, _MOST_SPARES = 2**22, 16
 _ADVICE = {
     "CUDA_ERROR_OUT_OF_MEMORY": " Use fewer particles, or free the GPU's memory.",
     "CUDA_ERROR_NO_DEVICE": ' Check CUDA_VISIBLE_DEVICES, or use device="cpu".',
+    "CUDA_ERROR_INVALID_PTX": " The GPU must have compute capability 7.5 or later.",
     "CUDA_ERROR_NOT_INITIALIZED": ' CUDA does not survive a fork: start processes with "spawn".',
 }
 

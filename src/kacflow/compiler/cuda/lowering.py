@@ -37,6 +37,8 @@ declare void @device.fetch_ahead(ptr) nounwind memory(inaccessiblemem: readwrite
 """
 
 _LARGEST_HEAP = 65_536  # the driver sets this much aside for every thread that a GPU can hold
+# A loop over data, once unrolled, has all its reads moved to the front and out of the registers.
+_UNROLLING = "unroll-full-max-count", 2**32 - 1, 128
 
 # Kept apart from the CPU's, and by whether a vector of lanes is a single number.
 _plans: dict[bool, dict[Any, Plan]] = {False: {}, True: {}}
@@ -205,7 +207,8 @@ def _inlined(modules: Sequence[Any]) -> Any:
     text = str(optimise.link(modules, lambda name: name.startswith(KERNEL)))
     # Linking keeps whichever declaration it met first, and Numba's promise nothing.
     text = re.sub(r"^declare .* @device\.(?!called).*$", "", text, flags=re.M) + _DECLARATIONS
-    return optimise.simplify(llvm.parse_assembly(text))
+    with optimise.option(*_UNROLLING):
+        return optimise.simplify(llvm.parse_assembly(text))
 
 
 def _with_heap(text: str) -> str:
