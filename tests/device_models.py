@@ -3,9 +3,13 @@
 import math
 
 import numpy as np
+import pytest
 from known_models import Line
 
 import kacflow as kac
+
+# For a test that would take the emulator of PTX minutes.
+too_long_for_ptx = pytest.mark.parametrize("gpu", ["simulator", "hardware"], indirect=True)
 
 
 class Clockwork(kac.FeynmanKac):

@@ -55,13 +55,13 @@ def test_the_kernels_with_no_model_become_ptx(assemble, kernels):
     assert stack_bytes(assemble(kernels())) <= 64
 
 
-LONG_TO_COMPILE = "trend-seasonal", "constant-velocity", "lorenz96"
+IN_THE_QUICK_SUITE = "volatility", "sir", "bearings", "growth"
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(n, marks=[pytest.mark.slow] * (n in LONG_TO_COMPILE))
+        pytest.param(n, marks=[pytest.mark.slow] * (n not in IN_THE_QUICK_SUITE))
         for n in kac.models.BUILT_IN
     ],
 )
@@ -119,6 +119,16 @@ def test_the_simulator_shows_up_a_kernels_mistakes(simulator):
             run_rotation(simulator, THREADS, skips_barrier=n_skipping)
     with pytest.raises(DeviceError, match="wrote outside"):
         run_rotation(simulator, 64, size=65)
+
+
+@pytest.mark.slow
+def test_the_emulator_of_ptx_shows_up_its_mistakes_too(ptx):
+    with pytest.raises(DeviceError, match="parted ways"):
+        run_rotation(ptx, THREADS, skips_barrier=32)
+    with pytest.raises(DeviceError, match="illegal address"):
+        run_rotation(ptx, 64, size=65)
+    with pytest.raises(DeviceError, match="misaligned address"):
+        ptx.launcher(compile_kernels(rotate), "rotate", 1, 1, ptx.allocate(256) + 4)()
 
 
 class Listing(kac.FeynmanKac):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from device_models import Clockwork
+from device_models import Clockwork, too_long_for_ptx
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from statistics_checks import assert_mean_is
@@ -90,6 +90,7 @@ def test_any_size_and_any_spread_of_weights(gpu, n, depth, scheme):
 
 
 @pytest.mark.slow
+@too_long_for_ptx
 def test_more_tiles_than_blocks_that_comb_them(gpu):
     _, (ours, theirs) = side_by_side(Clockwork(), 1_100_000, 2, ess_threshold=1.0)
     # Among so many, a few teeth fall within rounding of the end of a particle's stretch.

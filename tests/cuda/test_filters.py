@@ -130,6 +130,7 @@ def test_proposals_lookahead_and_jitter(gpu):
     np.testing.assert_allclose(run.predicted_sd, exact.predicted_sd, rtol=0.03)
 
 
+@pytest.mark.slow
 def test_counts_counters_covariates_and_substeps(gpu):
     cases, rates = np.array([2, 70, 0]), np.array([3.0, 150.0, 1.0, 1.0])
     timing = {"times": [1, 2, 3], "t0": 0, "dt": 0.5, "interpolation": "previous"}
@@ -165,7 +166,7 @@ def test_an_extinct_flow_has_a_normaliser_of_zero(gpu):
 
 
 def test_paths_averages_genealogy_and_arrays_of_any_size(gpu):
-    options = {"genealogy": True, "ess_threshold": 1.0, "n_runs": 2}
+    options = {"genealogy": True, "quantiles": [0.3], "ess_threshold": 1.0, "n_runs": 2}
     flow = kac.feynman_kac(Trail(), 2, n_particles=3000, **options, **ON_GPU)
     # Each step is tilted by 0.3, and the predictor's mean is a factor of the potential.
     assert flow.mean == pytest.approx([1.0, 1.3, 1.6], abs=0.2)
@@ -173,9 +174,31 @@ def test_paths_averages_genealogy_and_arrays_of_any_size(gpu):
     assert flow.log_normalizers == pytest.approx(expected, abs=0.05)
     first, constant = flow.derived.mean[-1]
     assert first == pytest.approx(flow.weights @ flow.genealogy.paths()[:, 0])
+    starts = flow.genealogy.paths()[:, 0]
+    low = np.quantile(starts, 0.3, weights=flow.weights, method="inverted_cdf")
+    assert flow.derived.quantiles[0.3][-1] == pytest.approx([float(low), constant])
     assert constant == pytest.approx(math.lgamma(4.5) + 1e17 % 7.0)
     with pytest.raises(ModelError, match="must fit in 8,192 bytes"):
         kac.feynman_kac(Trail(size=600), 1, n_particles=10, **ON_GPU)
+
+
+class Compass(kac.FeynmanKac):
+    def initial(self):
+        return kac.WrappedNormal(3.0, 0.5)
+
+    def transition(self, x):
+        return kac.WrappedNormal(x, 1e-3)
+
+    def log_potential(self, x):
+        return 0.0
+
+
+@pytest.mark.slow
+def test_the_quantiles_of_an_angle_go_round_the_circle(gpu):
+    flow = kac.feynman_kac(Compass(), 1, n_particles=50_000, quantiles=[0.1, 0.9], **ON_GPU)
+    for level in 0.1, 0.9:
+        gaps = flow.quantiles[level] - stats.norm.ppf(level, 3.0, 0.5)
+        assert abs(np.exp(1j * gaps) - 1).max() < 0.03
 
 
 @pytest.mark.parametrize(

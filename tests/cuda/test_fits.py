@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from device_models import too_long_for_ptx
 from known_models import Line, volatility_on_a_grid
 from scipy.special import logsumexp
 from statistics_checks import assert_mean_is, assert_within_error
@@ -88,6 +89,7 @@ def test_iterated_filtering_climbs_from_every_start_at_once(gpu):
 
 
 @pytest.mark.slow
+@too_long_for_ptx
 def test_maximum_likelihood(gpu):
     fit = kac.fit(Line, Y, free=["a"], n_starts=2, seed=1, device="cuda")
     grid, table = np.linspace(0.4, 1.2, 401), fit.columns()
@@ -97,6 +99,7 @@ def test_maximum_likelihood(gpu):
 
 
 @pytest.mark.slow
+@too_long_for_ptx
 def test_smc_squared(gpu):
     options = {"priors": {"a": kac.Uniform(-1, 1)}, "n_draws": 200, "n_particles": 128}
     fit = kac.fit(Line, Y, method="smc2", free=["a"], seed=1, device="cuda", **options)

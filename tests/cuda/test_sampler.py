@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from awkward_targets import BATTERY
-from device_models import Regression
+from device_models import Regression, too_long_for_ptx
 from statistics_checks import assert_within_error
 
 import kacflow as kac
@@ -12,6 +12,7 @@ from kacflow.sampling.targets import smc
 from kacflow.sampling.targets.program import Program
 
 TARGET = Regression.drawn(66, 16)
+MILD = TARGET.replace(y=0.2 * TARGET.y, design=0.2 * TARGET.design)
 
 
 def test_the_evidence_and_the_means_are_exact(gpu):
@@ -24,13 +25,12 @@ def test_the_evidence_and_the_means_are_exact(gpu):
 def test_what_crosses_does_not_grow_with_the_particles(simulator, monkeypatch):
     monkeypatch.setattr("kacflow.engine.cuda.driver.SLICE_SECONDS", math.inf)
     monkeypatch.setattr("kacflow.sampling.targets.mixture._MOST_CHECKED", 4600)
-    target = TARGET.replace(y=0.2 * TARGET.y, design=0.2 * TARGET.design)
     ladder, costs = smc.Ladder([0.5, 1.0], max_moves=1, effort=1), []
     for n in 9990, 39_990:
         marks, seed = [simulator.n_bytes_copied], np.random.SeedSequence(1)
-        sampler = smc.Sampler(Program(target, device="cuda"), n, ladder, seed, 1)
+        sampler = smc.Sampler(Program(MILD, device="cuda"), n, ladder, seed, 1)
         sampler.run(lambda _, marks=marks: marks.append(simulator.n_bytes_copied))
-        assert_within_error(*sampler.evidence, target.exact()[0], precision=0.01)
+        assert_within_error(*sampler.evidence, MILD.exact()[0], precision=0.01)
         costs.append(np.diff([*marks, simulator.n_bytes_copied]))
     # From the prior to the first temperature, to the second, and through the bridges.
     assert costs[1] == pytest.approx(costs[0], rel=0.02)
@@ -40,7 +40,7 @@ def test_what_crosses_does_not_grow_with_the_particles(simulator, monkeypatch):
 def test_the_order_of_threads_changes_no_bit(simulator):
     draws = []
     for simulator.backwards in False, True:
-        draws.append(kac.sample(TARGET, n_particles=1500, seed=1, device="cuda").draws)
+        draws.append(kac.sample(MILD, n_particles=1500, seed=1, device="cuda").draws)
     assert simulator.n_launches > 0
     assert np.array_equal(*draws)
 
@@ -66,6 +66,7 @@ def test_metropolis_chains_are_refused():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BATTERY)
+@too_long_for_ptx
 def test_awkward_targets(gpu, name):
     posterior = kac.sample(BATTERY[name], n_particles=30_000, seed=1, device="cuda")
     log_evidence, mean = BATTERY[name].answers()
@@ -90,6 +91,7 @@ class Bounded(kac.Target):
 
 
 @pytest.mark.slow
+@too_long_for_ptx
 def test_bounds_integers_constants_and_the_priors_mass(gpu):
     posterior = kac.sample(Bounded(), n_particles=50_000, seed=1, device="cuda")
     exact = math.log(15 / 32 / 9)

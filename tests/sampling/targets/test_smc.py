@@ -66,6 +66,21 @@ def test_the_ladder_alone_is_right_on_a_heavy_tailed_target(cases, no_search):
     )
 
 
+def test_a_sample_for_the_fit_finds_the_few_particles_that_survive(cases, no_search, monkeypatch):
+    monkeypatch.setattr("kacflow.sampling.targets.mixture._MOST_CHECKED", 1)
+    run = kac.sample(cases.Location(y=0.0, power=0.0, lowest=100.0), n_particles=20_000, seed=1)
+    assert run.stages[0].ess_fraction < 0.01
+    assert_evidence_is(run, math.log(math.atan(0.01) / math.pi), 0.01)
+
+
+@pytest.mark.parametrize("fraction", [0.3, 0.9])
+def test_each_step_leaves_the_wanted_share_effective(cases, no_search, fraction):
+    run = kac.sample(cases.Location(power=1e4), n_particles=2000, ess_fraction=fraction, seed=1)
+    shares = [stage.ess_fraction for stage in run.stages[:-1]]
+    assert len(shares) > 1
+    assert shares == pytest.approx([fraction] * len(shares), abs=0.02)
+
+
 def test_estimates_that_disagree_widen_the_error_bar():
     ladder = Estimate(1.0, 0.04)
     assert best_estimate(ladder, [Estimate(1.1, 0.03)]) == (1.1, 0.03)
