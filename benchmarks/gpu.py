@@ -55,15 +55,16 @@ def choose_cases(simulate):
     def size(n, small):
         return small if simulate else n
 
-    def filtering(model, n, n_steps, threshold=ESS_THRESHOLD, n_series=1):
+    def filtering(model, n, n_steps, threshold=ESS_THRESHOLD, n_series=1, **more):
         n, n_steps, n_series = (
             size(n, 500 + n // 10**4),
             size(n_steps, 5),
             min(n_series, size(n_series, 3)),
         )
-        options = {"n_particles": n, "ess_threshold": threshold}
+        options = {"n_particles": n, "ess_threshold": threshold} | more
         options |= {"n_series": n_series} if n_series > 1 else {}
         label = f"{n_series:,} x " * (n_series > 1) + f"N = {n:,}, T = {n_steps:,}"
+        label += "".join(f", {name} {value}" for name, value in more.items())
         return Row(label, datasets.series(model, n_steps), options, n * n_steps * n_series)
 
     platform = {"BENCHMARK_PLATFORM": size("cuda", "cpu")}
@@ -72,20 +73,29 @@ def choose_cases(simulate):
     scan, smcx = Side("JAX scan", "jax", {}, platform), Side("smcx", "smcx", {}, platform)
     graphs = Side("JAX scan in a graph", "jax", {}, platform | {"XLA_FLAGS": GRAPHS})
     large = [filtering(Volatility(), 10**6, 2000), filtering(Volatility(), 10**7, 2000)]
-    # These show the cost of a step's launches, and that of bringing the particles home.
+    # These show the cost of a step's launches, of bringing the particles home, and of two options.
     overheads = [filtering(Volatility(), 10**3, 2000), filtering(Volatility(), 10**7, 2)]
+    for more in {"quantiles": [0.05, 0.5, 0.95]}, {"resampling": "multinomial"}:
+        overheads.append(filtering(Volatility(), 10**6, 500, **more))
     batch = filtering(Volatility(), 2048, 1000, n_series=1000)
-    n, n_rows = size(200_000, 1000), size(200, 20)
-    sampling = Row(f"N = {n:,}, {n_rows:,} rows", _regression(n_rows), {"n_particles": n})
+    n_rows = size(200, 20)
+    sampling = [
+        Row(f"N = {n:,}, {n_rows:,} rows", _regression(n_rows), {"n_particles": n})
+        for n in (size(200_000, 1000), size(5 * 10**6, 25_000))
+    ]
     n, n_rows = size(1024, 64), size(300, 3)
     options = {"n_particles": n, "n_draws": size(1000, 100)}
     fitting = Row(f"N = {n:,}, T = {n_rows}", datasets.series(Volatility(), n_rows), options)
+    options = {"n_particles": size(10**4, 300), "n_iterations": size(20, 2)}
+    iterating = Row(f"N = {options['n_particles']:,}, T = {n_rows}", fitting.data, options)
     return [
         Case("volatility", large, [ours, scan, smcx, graphs], 110),
-        Case("volatility", overheads, [ours], 20),
+        Case("volatility", overheads, [ours], 40),
         Case("tracking", [filtering(Tracking(), 10**6, 300, EVERY_STEP)], [ours, scan], 40),
         Case("batch", [batch], [ours, on_cpu], 40),
-        Case("evidence", [sampling], [ours, on_cpu], 60),
+        Case("evidence", sampling[:1], [ours, on_cpu], 60),
+        Case("evidence", sampling[1:], [ours], 40),
+        Case("iterated", [iterating], [ours, on_cpu], 40),
         Case("squared", [fitting], [ours, on_cpu], 40),
     ]
 

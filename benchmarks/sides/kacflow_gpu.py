@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 import kacflow as kac
 import models
 from kacflow.compiler.cuda.device import standing_in
@@ -39,6 +41,12 @@ def batch(ys, device, n_series, **options):
 def evidence(device, n_particles, **data):
     run = on(device, partial(kac.sample, models.Logistic(**data), n_particles=n_particles))
     return lambda seed: run(seed).log_evidence
+
+
+def iterated(ys, device, **options):
+    options |= {"free": ["mu"], "starts": [{"mu": start / 4} for start in range(-4, 4)]}
+    run = on(device, partial(kac.iterated_filtering, models.Volatility(), ys, **options))
+    return lambda seed: np.mean([model.mu for model in run(seed).models])
 
 
 def squared(ys, device, **options):
