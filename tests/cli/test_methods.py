@@ -123,6 +123,7 @@ def test_a_fault_in_one_series_names_its_line_and_spares_the_others(kacflow):
     assert list(json.loads(outcome.out)["failures"]) == ["b"]
     assert kac.read_table("out.csv")["trip"].tolist() == ["a", "a", "'=c"]
     assert "line 8" in kacflow(f"{line} --t0 9").refusal()  # when none has an answer
+    assert "give --by" in kacflow("filter ar1 --no-fit a.csv --time t").refusal()
 
 
 def test_keys_that_look_alike(kacflow, recwarn):

@@ -69,7 +69,9 @@ def test_check_without_data(kacflow):
 @pytest.mark.parametrize(
     ("body", "obstacle"),
     [
-        ("return math.gamma(x)", "a call that has no vector form"),
+        pytest.param(
+            "return math.gamma(x)", "a call that has no vector form", marks=pytest.mark.slow
+        ),
         ("while x < 3:\n            x += rng.random()\n        return x", "a loop whose length"),
     ],
 )

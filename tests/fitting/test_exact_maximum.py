@@ -94,7 +94,7 @@ def test_a_peak_at_the_end_of_a_range_has_an_interval_from_there():
     assert fit.converged
     assert fit.low["level_sd"] == 0
     assert math.isnan(fit.se["level_sd"])
-    assert "flat in level_sd" in repr(fit)
+    assert "no standard error for level_sd" in repr(fit)
     held = kac.fit(LocalLevel, y, fixed={"level_sd": fit.high["level_sd"]})
     assert fit.log_likelihood - held.log_likelihood == pytest.approx(1.92073, abs=5e-3)
 

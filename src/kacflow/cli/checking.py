@@ -48,8 +48,7 @@ def check_report(job: Job, filtering: Filtering, fits: bool) -> Report:
     if program.shapes.observation is None and not (job.outputs.table or job.outputs.plot):
         job.notes.append("Residuals would need a method `observation`.")
         return report
-    if job.fit is None:
-        method = method.fitted(job, Uncertain(fits, plug_in=True), filtering.running)
+    method = method.fitted(job, Uncertain(fits, plug_in=True), filtering.running)
     try:
         run = method.run(job.model, series, filtering.cluster, **timing)
     except (AccuracyError, ExtinctionError):

@@ -36,6 +36,7 @@ _WORDING = {
     r'device="cuda"': "--device cuda",
     r'device="cpu"': "--device cpu",
     r"give those as the times": "name them with --time",
+    r"\(initial_sd, in the built-in models\)": "(--set initial_sd=..., in the built-in models)",
     r"Use the particle filter": "Use --method particle",
     r"needs `covariates` for the new rows": "needs --covariate-file to reach the last new row",
     r" \(in Python, [^)]*\)": "",

@@ -1,6 +1,7 @@
 """`kacflow filter` and `smooth`, and the choice of a method."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import kacflow as kac
@@ -93,7 +94,8 @@ def _report(
     series, timing = job.observations()
     options: dict[str, Any] = {"quantiles": quantiles, **timing}
     if job.rows is None or job.rows.by is None:
-        result = method.run(job.model, series, cluster, **options)
+        with _suggesting_by():
+            result = method.run(job.model, series, cluster, **options)
         return with_parameters(job, report_of(result), [result], plug_in)
     keys = inputs.series_keys(job.rows.table, job.rows.by)
     grouping.warn_of_twins(keys)
@@ -103,6 +105,16 @@ def _report(
     results.by = job.rows.by
     report = grouping.many_report(results)
     return with_parameters(job, report, list(results.values()), plug_in)
+
+
+@contextlib.contextmanager
+def _suggesting_by() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith("The times go backwards"):
+            error.args = (f"{error} If the file holds many series, give --by.",)
+        raise
 
 
 def _choose_smoother(job: Job, smoothing: Smoothing) -> Method:

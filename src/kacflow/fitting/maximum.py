@@ -159,8 +159,8 @@ class Maximiser:
         if is_flat.any():
             names = ", ".join(np.array(unknowns.labels)[is_flat])
             notes.append(
-                f"The likelihood is flat in {names}, at an end of the range or along a ridge. "
-                "There is no standard error for that: go by the interval."
+                f"There is no standard error for {names}: some parameter is at an end of its "
+                "range, or the likelihood is flat in some direction. Go by the intervals."
             )
         for rival in self._search.rivals:
             offset = rival.point - peak.point
