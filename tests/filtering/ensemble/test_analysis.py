@@ -36,7 +36,11 @@ def test_the_transforms_match_an_eigendecomposition(n_state, n_observed, n, scal
     x = centred(rng, n_state, n)
     table = np.column_stack([scale * centred(rng, n_observed, n), rng.normal(size=n_observed)])
     tolerance = 1e-10 + 1e-12 * scale**2
-    whole = analysis.transform(x, analysis.decompose(table))
+    innovation = analysis.decompose(table)
+    covariance, d = np.eye(n_observed) + table[:, :-1] @ table[:, :-1].T, table[:, -1]
+    exact = d @ np.linalg.solve(covariance, d), np.linalg.slogdet(covariance)[1] / 2
+    np.testing.assert_allclose(innovation[1:3], exact, atol=tolerance)
+    whole = analysis.transform(x, innovation)
     np.testing.assert_allclose(whole, plain_etkf(x, table), atol=tolerance)
 
     sites, stations = rng.uniform(0, 10, n_state), rng.uniform(0, 10, n_observed)
@@ -48,9 +52,13 @@ def test_the_transforms_match_an_eigendecomposition(n_state, n_observed, n, scal
         np.testing.assert_allclose(local[i], plain_etkf(x[i : i + 1], tapered)[0], atol=tolerance)
 
 
-def test_perturbed_observations_have_the_kalman_mean_and_on_average_its_covariance():
+@pytest.mark.parametrize("n_observed", [3, 7])
+def test_perturbed_observations_have_the_kalman_mean_and_on_average_its_covariance(n_observed):
     rng = np.random.default_rng(1)
-    x, table = centred(rng, 2, 6), np.column_stack([centred(rng, 3, 6), [1.0, -2.0, 0.5]])
+    x, table = (
+        centred(rng, 2, 6),
+        np.column_stack([centred(rng, n_observed, 6), np.arange(n_observed)]),
+    )
     exact = plain_etkf(x, table)
     draws = [analysis.perturb(x, analysis.decompose(table), rng) for _ in range(2000)]
     np.testing.assert_allclose(draws[0].mean(axis=1), exact.mean(axis=1))

@@ -144,16 +144,3 @@ def _smooth_by_roots(stretches: Iterator[Links], sources: Belief, moments: Momen
         advance(sources, batch, range(count + 1), np.empty(count + 1), log=log)
         laws = Laws(*(array[count - 1 :: -1] for array in laws))
         moments.fill(links.rows, laws.mapped(links.state_loadings, links.state_offsets))
-
-
-def sample_paths(system: System, n_paths: int, rng: np.random.Generator) -> np.ndarray:
-    """Independent draws by path, row and state. What the data leaves diffuse stays at its mean."""
-    n = system.n_states
-    paths, sources = np.empty((n_paths, system.n_rows, n)), rng.standard_normal((n_paths, n))
-    for links in links_backwards(system, system.n_rows):
-        sources = np.pad(sources, ((0, 0), (0, links.size - sources.shape[1])))
-        for i, row in reversed(list(enumerate(links.rows))):
-            paths[:, row] = sources @ links.state_loadings[i] + links.state_offsets[i]
-            noise = rng.standard_normal(sources.shape) @ links.roots[i]
-            sources = sources @ links.loadings[i] + links.offsets[i] + noise
-    return paths

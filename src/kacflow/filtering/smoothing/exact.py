@@ -11,7 +11,8 @@ from kacflow.arguments import check_count, check_memory
 from kacflow.filtering.estimates import as_levels
 from kacflow.filtering.kalman.filter import checked_total, pose_system, state_estimates
 from kacflow.filtering.kalman.passes import log_likelihood_terms
-from kacflow.filtering.kalman.smoother import sample_paths, smooth_moments
+from kacflow.filtering.kalman.paths import sample_paths
+from kacflow.filtering.kalman.smoother import smooth_moments
 from kacflow.filtering.kalman.system import System
 from kacflow.filtering.model import Model
 from kacflow.filtering.problem import Timing
@@ -80,4 +81,4 @@ def _check_paths(system: System, n_paths: int) -> None:
 
 def _draw(system: System, n_paths: int, seed: np.random.SeedSequence) -> np.ndarray:
     _check_paths(system, n_paths)
-    return sample_paths(system, n_paths, np.random.default_rng(seed)).transpose(1, 2, 0)
+    return sample_paths(system, n_paths, np.random.default_rng(seed))

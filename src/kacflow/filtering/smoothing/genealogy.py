@@ -12,6 +12,7 @@ from kacflow.filtering.smoothing.history import Forward, Stretch
 from kacflow.filtering.smoothing.summaries import Summary
 
 _STRETCH_NUMBERS = 2**20  # particles x rows x columns between two prunings
+_NODES_AT_ONCE = 2**13  # that are summarised
 
 
 class Level(NamedTuple):
@@ -68,9 +69,25 @@ def smooth_by_genealogy(forward: Forward, summary: Summary) -> tuple[Tree, np.nd
     for stretch in forward.stretches(stretch_length(forward.engine)):
         tree.extend(stretch)
     weights = final = stretch.weights(-1)
-    for row in range(forward.n_rows - 1, -1, -1):
-        values, positions, parents = tree.levels[row]
-        nodes = np.arange(len(positions), dtype=np.int32)
-        summary.add(row, values[None], nodes[None], weights[None], positions[None])
-        weights = weights if parents is None else np.bincount(parents, weights)
+    end = forward.n_rows
+    while end:
+        # Earlier rows have no more nodes than later ones, and are padded with zero weights.
+        n_columns, size = tree.levels[end - 1].values.shape
+        first = max(end - max(_NODES_AT_ONCE // size, 1), 0)
+        table, (shares, places) = (
+            np.zeros((end - first, n_columns, size)),
+            np.zeros((2, end - first, size)),
+        )
+        for row in range(end - first - 1, -1, -1):
+            values, positions, parents = tree.levels[first + row]
+            count = len(positions)
+            table[row, :, :count], shares[row, :count], places[row, :count] = (
+                values,
+                weights,
+                positions,
+            )
+            weights = weights if parents is None else np.bincount(parents, weights)
+        nodes = np.tile(np.arange(size, dtype=np.int32), (end - first, 1))
+        summary.add(first, table, nodes, shares, places.astype(np.int32))
+        end = first
     return tree, final

@@ -6,7 +6,7 @@ groups are nearly independent, and their spread gives the error of the mean.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,20 @@ def _compiled() -> Callable[..., int]:
     return compile_functions(summarise_picks)["summarise_picks"]
 
 
+def _quantiles(values: np.ndarray, weights: np.ndarray | None, levels: Sequence[float]) -> Any:
+    """By row, column and level: the least value whose share reaches the level."""
+    if weights is None:
+        values.sort()
+        return values[
+            ..., np.maximum(np.ceil(np.multiply(levels, values.shape[2])) - 1, 0).astype(int)
+        ]
+    order = values.argsort()
+    shares = np.take_along_axis(weights[:, None], order, axis=2).cumsum(axis=2)
+    shares /= shares[..., -1:]
+    places = [np.argmax(shares >= level if level else shares > 0, axis=2) for level in levels]
+    return np.take_along_axis(values, np.take_along_axis(order, np.stack(places, 2), 2), 2)
+
+
 class Summary:
     """Collects the rows' summaries in the shape of an engine's trace."""
 
@@ -146,15 +160,13 @@ class Summary:
             },
         )
         self._summarise(picks.address)
-        for i in range(n_rows if self._levels else 0):
-            picked: Any = values[i][:, chosen[i]]
+        if self._levels:
+            rows = slice(first_row, first_row + n_rows)
+            picked = np.take_along_axis(values, chosen[:, None], axis=2)
             for column, sine in self._angles.items():
-                centre = math.atan2(*trace.mean[first_row + i, sine : sine + 2])
-                picked[column] = centre + wrap_angle(picked[column] - centre)
-            own = None if weights is None else weights[i]
-            trace.quantiles[first_row + i] = np.quantile(
-                picked, self._levels, 1, method="inverted_cdf", weights=own
-            )
+                centre = np.arctan2(*trace.mean[rows, sine : sine + 2].T)[:, None]
+                picked[:, column] = centre + wrap_angle(picked[:, column] - centre)
+            trace.quantiles[rows] = _quantiles(picked, weights, self._levels).transpose(0, 2, 1)
 
     def collapsed_rows(self) -> np.ndarray:
         return np.flatnonzero(self.trace.lineages < LEAST_LINEAGES)

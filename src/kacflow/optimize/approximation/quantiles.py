@@ -130,7 +130,7 @@ class QuantileStream:
 
     def update(self, values: Any) -> None:
         """Take a number or an array of them. NaN is missing, and is passed over."""
-        if type(values) is float and values == values:
+        if isinstance(values, float) and values == values:
             self._waiting[self._n_waiting] = values
             self._count(1)
             return

@@ -25,6 +25,7 @@ from kacflow.laws.streams import Seed, child_seed
 from kacflow.sampling.flows.program import FlowProgram
 
 ADVICE = "A transition that leans towards large potentials, and divides that out of them, helps."
+_STRETCHES = 32  # of a run whose particles carry their paths
 
 
 class FlowRun(NamedTuple):
@@ -69,9 +70,15 @@ def run_flow(
     tree, traces, total = Tree() if settings.keeps_history else None, [], program.n_steps + 1
     per_step = program.rows_per_step
     length = total if tree is None else stretch_length(engine)
+    if trims := program.plan.needs_path and not program.on_gpu:
+        length = min(length, max(total // _STRETCHES, _STRETCHES))
     with progress_bar(f"{label} with {engine.n_particles:,} particles", total, progress) as advance:
         for first in range(0, total, length):
-            status, trace = program.run(engine, min(length, total - first), advance)
+            count = min(length, total - first)
+            if trims:  # children need not inherit the steps that are still to come
+                n_unused = (total - first - count) * program.plan.state.size
+                engine.population.n_fields = program.n_fields - n_unused
+            status, trace = program.run(engine, count, advance)
             traces.append([getattr(trace, name)[: engine.population.row] for name in TABLES])
             if status != FINISHED:
                 break
