@@ -113,7 +113,7 @@ def describe(fit: "Fit") -> list[str]:
     )
     if fit.likelihood == "kalman":
         title = title.replace("particle marginal ", "").replace("-squared", "")
-    effort = effort or {"kalman": "exact likelihood"}.get(fit.likelihood, "ensemble likelihood")
+    effort = effort or f"{fit.likelihood.replace('kalman', 'exact')} likelihood"
     verdict = "converged" if fit.converged else "NOT CONVERGED"
     lines = [
         f"{title}: {type(fit.model).__name__}",
