@@ -49,6 +49,8 @@ def cell_kind(cell: str) -> Kind:
 
 def column_kind(cells: Sequence[str]) -> Kind:
     """The kind of most cells that are not missing, so that a stray bad cell changes nothing."""
+    if len(cells) == 1:  # as in a stream
+        return cell_kind(cells[0])
     counts = Counter(map(cell_kind, spread(cells)))
     if counts.total() - counts["missing"] < 10:
         counts = Counter(islice((kind for kind in map(cell_kind, cells) if kind != "missing"), 100))
