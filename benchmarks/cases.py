@@ -16,6 +16,7 @@ from problems import ESS_THRESHOLD, EVERY_STEP, Growth, Influenza, Tracking, Vol
 
 FILTER_LIBRARIES = ("particles", "smcx", "cuthbert")
 SCAN = ("jax",)
+BY_HAND = (*SCAN, "jax_kalman", "scipy_by_hand")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,13 @@ class Contest(Case):
     """
 
     note: str = ""
+
+
+def usual_targets(peers):
+    """Twice the speed of any library, and no slower than code that is written for one problem."""
+    by_hand = tuple(name for name in peers if name in BY_HAND)
+    libraries = tuple(name for name in peers if name not in by_hand)
+    return {group: target for group, target in [(libraries, 2), (by_hand, 1)] if group}
 
 
 def evidence_contest(title, label, data, target, **options):

@@ -67,21 +67,12 @@ def linear_gaussian(n_states, n_steps, missing_share):
 
 
 def lorenz96(n_cycles):
-    """Integrate the truth by RK4. Its first row lies one step after the initial law."""
-
-    def tendency(x):
-        return (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + Lorenz96.forcing
-
+    """The truth's first row lies one step after the initial law."""
     rng = np.random.default_rng(SEED)
     x = rng.normal(Lorenz96.initial_mean, np.sqrt(Lorenz96.initial_variance))
-    dt = Lorenz96.dt
     truth = np.empty((n_cycles, Lorenz96.n_variables))
     for cycle in range(n_cycles):
-        k1 = tendency(x)
-        k2 = tendency(x + dt / 2 * k1)
-        k3 = tendency(x + dt / 2 * k2)
-        k4 = tendency(x + dt * k3)
-        truth[cycle] = x = x + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+        truth[cycle] = x = Lorenz96.step(x)
     return {"ys": rng.normal(truth), "truth": truth}
 
 

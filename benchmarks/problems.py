@@ -28,6 +28,7 @@ class Volatility:
     mu = -1.0
     rho = 0.97
     sigma = 0.18
+    prior_sd = 2.0  # of mu, about 0, where that is unknown
 
     def initial(self, z):
         return (self.mu + self.sigma / math.sqrt(1 - self.rho**2) * z[0],)
@@ -142,7 +143,20 @@ class Lorenz96:
     burn_in = 400
     n_members = 7
     inflation = 1.04
+    perturbed_inflation = 1.06
     half_width = 7.3  # of the Gaspari-Cohn taper
+
+    @classmethod
+    def tendency(cls, x):
+        return (np.roll(x, -1, -1) - np.roll(x, 2, -1)) * np.roll(x, 1, -1) - x + cls.forcing
+
+    @classmethod
+    def step(cls, x):
+        k1 = cls.tendency(x)
+        k2 = cls.tendency(x + cls.dt / 2 * k1)
+        k3 = cls.tendency(x + cls.dt / 2 * k2)
+        k4 = cls.tendency(x + cls.dt * k3)
+        return x + cls.dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
 
     @classmethod
     def analysis_rmse(cls, means, truth):
@@ -187,3 +201,15 @@ class Skewed:
     def standardised(estimate, mean, covariance):
         """The errors of an estimated mean, in standard deviations. Their variance is 1 / ESS."""
         return (np.asarray(estimate) - mean) / np.sqrt(np.diag(covariance))
+
+
+def drifting_regression(u):
+    """The matrices of a regression on `u` whose two coefficients drift. Each row has a design."""
+    return {
+        "transition": np.eye(2),
+        "state_cov": 0.01 * np.eye(2),
+        "design": np.column_stack([np.ones(len(u)), u])[:, None],
+        "noise_cov": np.eye(1),
+        "initial_mean": np.zeros(2),
+        "initial_cov": 100 * np.eye(2),
+    }

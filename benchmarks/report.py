@@ -9,7 +9,7 @@ import numpy as np
 from agreement import pooled, standard_error
 
 NOT_RUN = "not run"
-PER_SECOND = {"ns": 1e9, "µs": 1e6}
+PER_SECOND = {"ns": 1e9, "µs": 1e6, "ms": 1e3}
 
 
 def table(header, rows):

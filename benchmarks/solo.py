@@ -1,4 +1,4 @@
-"""What kacflow is held to on its own: a busy machine, start-up time and memory."""
+"""What kacflow is held to on its own: a busy machine, start-up, memory and growth."""
 
 import shutil
 import subprocess
@@ -118,4 +118,9 @@ def memory(bench):
     )
 
 
-SOLO_CASES = {"busy": busy, "startup": startup, "memory": memory}
+def everything(bench):
+    print("Running everything: kacflow", file=sys.stderr)
+    return execute([sys.executable, HERE / "everything.py"]).stdout
+
+
+SOLO_CASES = {"busy": busy, "startup": startup, "memory": memory, "everything": everything}

@@ -71,3 +71,17 @@ def bootstrap(model, ys, n_particles, ess_threshold):
 volatility = partial(bootstrap, Volatility(jnp))
 growth = partial(bootstrap, Growth(jnp))
 tracking = partial(bootstrap, Tracking(jnp))
+
+
+def simulate(n_paths, n_rows):
+    model = Volatility(jnp)
+
+    @jax.jit
+    def draw(seed):
+        z, errors = jax.random.normal(jax.random.key(seed), (2, n_rows, 1, n_paths))
+        states = jax.lax.scan(
+            lambda x, own: (model.move(x, own, 0), x[0]), model.initial(z[-1]), z
+        )[1]
+        return states, jnp.exp(states / 2) * errors[:, 0]
+
+    return lambda seed: jax.device_get(draw(seed))[0].mean()

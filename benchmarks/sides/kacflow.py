@@ -47,7 +47,7 @@ def online(ys, **options):
     return run
 
 
-def kalman(ys, transition, state_cov, design, noise_cov, initial_mean, initial_cov):
+def dense(transition, state_cov, design, noise_cov, initial_mean, initial_cov):
     class Dense(kac.LinearGaussian):
         def initial_moments(self):
             return initial_mean, initial_cov
@@ -58,7 +58,12 @@ def kalman(ys, transition, state_cov, design, noise_cov, initial_mean, initial_c
         def observation_matrices(self):
             return design, noise_cov
 
-    return lambda seed: kac.kalman_filter(Dense(), ys).log_likelihood
+    return Dense
+
+
+def kalman(ys, **matrices):
+    model = dense(**matrices)
+    return lambda seed: kac.kalman_filter(model(), ys).log_likelihood
 
 
 def letkf(ys, truth):

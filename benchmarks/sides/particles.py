@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 import particles
-from particles import smc_samplers
+from particles import collectors, smc_samplers
 from threadpoolctl import threadpool_limits
 
 from problems import ESS_THRESHOLD, EVERY_STEP, Growth, Influenza, Logistic, Tracking, Volatility
@@ -20,7 +20,7 @@ def pack(fields):
 
 
 def unpack(x):
-    return (x,) if x.ndim == 1 else x.T
+    return (x,) if x.ndim < 2 else x.T
 
 
 class Flow(particles.FeynmanKac):
@@ -92,6 +92,46 @@ def backward(ys, n_particles):
         history = finished(flow, n_particles, ESS_THRESHOLD, store_history=True).hist
         # One Metropolis step a path is faster than its other O(N) method, rejection.
         return history.backward_sampling_mcmc(n_particles, nsteps=1)[0].mean()
+
+    return run
+
+
+def simulate(n_paths, n_rows):
+    """Its own `simulate` draws one path through `scipy.stats`, which is far slower."""
+
+    def run(seed):
+        flow = NormalFlow(Volatility(), [], seed)
+        states = [flow.M0(n_paths)]
+        for t in range(1, n_rows):
+            states.append(flow.M(t, states[-1]))
+        states = np.array(states)
+        flow.rng.normal(0, np.exp(states / 2))
+        return states.mean()
+
+    return run
+
+
+def collected(flow, n_particles, collector, **options):
+    options |= {"resampling": "systematic", "collect": [collector]}
+    smc = particles.SMC(flow, N=n_particles, **options)
+    smc.run()
+    return getattr(smc.summaries, collector.summary_name)
+
+
+def lag(ys, n_particles):
+    def run(seed):
+        flow = NormalFlow(Volatility(), ys, seed)
+        oldest = collectors.Fixed_lag_smooth(phi=lambda states: states[0])
+        return np.mean(collected(flow, n_particles, oldest, store_history=21)[20:])
+
+    return run
+
+
+def sums(ys):
+    def run(seed):
+        flow = NormalFlow(Volatility(), ys, seed)
+        flow.add_func = lambda t, xp, x: x * (t > 0)
+        return collected(flow, 3000, collectors.Online_smooth_naive())[-1]
 
     return run
 

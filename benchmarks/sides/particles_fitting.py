@@ -1,13 +1,14 @@
-"""particles' random-walk sampler on its fastest filter, a chain to a process."""
+"""particles' samplers of parameters, on its fastest filter. PMMH runs a chain to a process."""
 
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
 import particles
-from particles import distributions, mcmc
+from particles import distributions, mcmc, smc_samplers
 
 from families.walks import STEP, FreeVolatility, on_both_cores
+from problems import Volatility
 from sides.particles import NormalFlow
 
 # A step's overhead is that of some 1,000 particles, so fewer would only add noise.
@@ -36,3 +37,54 @@ def _chain(ys, centre, covariance, seed):
 def pmmh(ys, centre, covariance):
     particles.SMC(fk=NormalFlow(FreeVolatility(np, centre), ys, 0), N=N_PARTICLES).run()
     return on_both_cores(partial(_chain, ys, centre, covariance), ProcessPoolExecutor)
+
+
+class Level(Volatility):
+    def __init__(self, mu):
+        vars(self)["mu"] = mu
+
+
+class LevelFlow(NormalFlow):
+    rng = np.random.Generator(np.random.SFC64())  # shared, since SMC-squared copies its filters
+
+    def __init__(self, ssm, data):
+        self.T, self.model, self.ys = len(data), ssm, data
+
+
+class Conjugate(mcmc.ParticleGibbs):
+    def update_theta(self, theta, x):
+        x, rho, sigma = np.ravel(x), Volatility.rho, Volatility.sigma
+        weight = 1 - rho**2 + (len(x) - 1) * (1 - rho) ** 2 + (sigma / Volatility.prior_sd) ** 2
+        total = (1 - rho**2) * x[0] + (1 - rho) * (x[1:] - rho * x[:-1]).sum()
+        return LevelFlow.rng.normal(total / weight, sigma / np.sqrt(weight))
+
+    def step(self, n):
+        # The library's own step draws the path given the older parameters, which is biased.
+        self.chain.theta[n] = self.update_theta(None, self.x)
+        self.x = self.update_states(self.chain.theta[n], self.x)
+
+
+def _level_problem(ys):
+    prior = distributions.StructDist({"mu": distributions.Normal(scale=Volatility.prior_sd)})
+    return {"ssm_cls": Level, "prior": prior, "data": ys, "fk_cls": LevelFlow}
+
+
+def gibbs(ys):
+    def run(seed):
+        problem = _level_problem(ys)
+        start = np.array([(Volatility.mu,)], problem["prior"].dtype)
+        chain = Conjugate(100, theta0=start, Nx=100, backward_step=True, **problem)
+        chain.run()
+        return chain.chain.theta["mu"][5:].mean()
+
+    return run
+
+
+def smc2(ys):
+    def run(seed):
+        flow = smc_samplers.SMC2(init_Nx=200, len_chain=4, **_level_problem(ys))
+        smc = particles.SMC(flow, N=25, collect="off")
+        smc.run()
+        return smc.logLt
+
+    return run
