@@ -11,7 +11,7 @@ from kacflow.compiler.forms import parameter_slots
 from kacflow.engine.driver import Engine, Settings
 from kacflow.engine.population import FAULTY, FINISHED, Trace
 from kacflow.errors import ExtinctionError, KacflowError, ModelError, muted
-from kacflow.filtering.ensemble.filter import ensemble_filter
+from kacflow.filtering.ensemble.filter import Rerun
 from kacflow.filtering.kalman.filter import require_exact_filter
 from kacflow.filtering.kalman.passes import log_likelihood_terms
 from kacflow.filtering.kalman.system import System
@@ -152,20 +152,14 @@ def rewind(engine: Engine, seed: int) -> None:
 
 
 class Ensemble(Scorer):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._filter = Rerun(setup.problem.model, setup.data, setup.timing, setup.backend)
+
     def _fill(self, terms: np.ndarray, model: Model, seed: int, size: int, n_threads: int) -> None:
-        setup = self.setup
         with muted():
-            run = ensemble_filter(
-                model,
-                setup.data,
-                n_members=size or None,
-                seed=seed,
-                n_threads=n_threads,
-                backend=setup.backend,
-                progress=False,
-                **setup.timing,
-            )
-        np.fmax(run.log_likelihood_terms[: len(terms)], -math.inf, out=terms)
+            found = self._filter.terms(model, slots_of(model), size or None, seed, n_threads)
+        np.fmax(found[: len(terms)], -math.inf, out=terms)
 
 
 SCORERS: dict[str, type[Scorer]] = {"kalman": Exact, "particle": Particles, "ensemble": Ensemble}

@@ -52,7 +52,8 @@ def decompose(table: np.ndarray) -> Innovation:
     factor = np.linalg.cholesky(bordered)
     border = factor[-1, :-1] @ factor[-1, :-1]
     log_scale = np.log(factor.diagonal()[:-1]).sum()
-    return Innovation(table, border if is_wide else d @ d - border, log_scale, bordered[:-1, :-1])
+    distance = border if is_wide else d @ d - border
+    return Innovation(table, float(distance), log_scale, bordered[:-1, :-1])
 
 
 def _axes(innovation: Innovation) -> Axes:

@@ -3,15 +3,17 @@
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
 
 from kacflow.arguments import check_choice, check_count, check_memory, is_number
 from kacflow.engine.executors import Executor, Rebuilt, run_jobs, threads_per_job
 from kacflow.engine.progress import progress_bar
 from kacflow.errors import InputError, ModelError
 from kacflow.filtering.ensemble.cycle import Cycle, Scheme
-from kacflow.filtering.ensemble.geometry import find_neighbours, geometry_of
+from kacflow.filtering.ensemble.geometry import Geometry, Neighbours, find_neighbours, geometry_of
 from kacflow.filtering.ensemble.local import LocalAnalysis
 from kacflow.filtering.ensemble.members import EnsembleProgram, whole_numbers
 from kacflow.filtering.ensemble.noise import Noise, block_sizes
@@ -99,48 +101,101 @@ def ensemble_filter(
     root = seed_sequence(seed)
     n_threads = n_threads if backend == "compiled" else 1
     problem, shapes, sizes = _pose(model, data, timing)
-    geometry = functools.cache(lambda: geometry_of(model, shapes.state.size, sum(sizes)))
-    is_local = variant == "letkf" or (variant is None and defines(model, "geometry"))
-    if is_local and localization is None:
-        localization = geometry().localization
-    scheme = _choose_scheme(variant, n_members, inflation, localization, rotate)
-    neighbours = None
-    if scheme.localization is not None:
-        neighbours = find_neighbours(geometry(), scheme.localization)
-    is_tapered = scheme.localization not in (None, math.inf)
-    tapered_in = geometry() if is_tapered else None
+    plan = _arrange(model, shapes, sizes, n_members, variant, inflation, localization, rotate)
+    scheme = plan.scheme
     n_rows, width = problem.series.values.shape
     n_floats = n_rows * ((8 + len(levels)) * shapes.state.size + 10 * width)
     each = 8 * n_floats + 16 * scheme.n_members * shapes.state.size + _BYTES_A_RUN
     runs = f"{n_runs:,} runs of " * (n_runs > 1)
     check_memory(n_runs * each, f"Keeping {runs}{scheme.n_members:,} members and {n_rows:,} rows")
-    own_program = Rebuilt(
-        lambda: EnsembleProgram(problem, shapes, Noise(sizes, tapered_in), backend)
-    )
-    if backend == "compiled" and (whole := whole_numbers(own_program().shapes.state)):
-        raise ModelError(
-            f"The ensemble filter shifts states by fractions, but {type(model).__name__}'s "
-            f"{whole[0]} is an integer. Make it a float, or use the particle filter."
-        )
+    own_program = Rebuilt(lambda: _program(problem, shapes, Noise(sizes, plan.tapered_in), backend))
 
     label = f"Filtering with {scheme.n_members:,} members"
     with progress_bar(label, n_runs * n_rows, progress) as bar:
         tell = bar if executor is None else lambda done: None
 
         def run(number: int) -> EnsembleResult:
-            own_seed, program = child_seed(root, number), own_program()
-            with contextlib.closing(Workers(n_threads)) as workers:
-                local = neighbours and LocalAnalysis(neighbours, scheme.n_members, workers)
-                cycle = Cycle(program, scheme, local, () if number else levels, own_seed, workers)
-                cycle.run(lambda row: tell(number * n_rows + row))
-            return summarise(
-                cycle,
-                n_runs,
-                Sequel(scheme, program.shapes, backend, n_threads, child_seed(own_seed, 2)),
-            )
+            def told(row: int) -> None:
+                tell(number * n_rows + row)
+
+            own_levels, own_seed = () if number else levels, child_seed(root, number)
+            return _run(own_program(), plan, own_levels, own_seed, n_threads, n_runs, told)
 
         results = run_jobs(run, range(n_runs), 1, executor, lambda done: bar(done * n_rows))
     return with_error_bars(results, shapes.angles)
+
+
+class Rerun:
+    """The default filter's likelihood at other values of a model's parameters, set up once."""
+
+    def __init__(self, model: Model, data: Any, timing: Timing, backend: str) -> None:
+        problem, self._shapes, self._sizes = _pose(model, data, timing)
+        self._program = _program(problem, self._shapes, Noise(self._sizes), backend)
+
+    def terms(
+        self, model: Model, slots: np.ndarray, n_members: int | None, seed: int, n_threads: int
+    ) -> np.ndarray:
+        program, plan = self._program, _arrange(model, self._shapes, self._sizes, n_members)
+        program.model, program.inputs.parameters = model, slots
+        program.noise = Noise(self._sizes, plan.tapered_in)
+        n_threads = n_threads if program.backend == "compiled" else 1
+        own_seed = child_seed(seed_sequence(seed), 0)
+        return _run(program, plan, (), own_seed, n_threads).log_likelihood_terms
+
+
+class _Plan(NamedTuple):
+    scheme: Scheme
+    neighbours: Neighbours | None
+    tapered_in: Geometry | None
+
+
+def _arrange(
+    model: Model,
+    shapes: Shapes,
+    sizes: list[int],
+    n_members: int | None,
+    variant: str | None = None,
+    inflation: float | None = None,
+    localization: float | None = None,
+    rotate: bool = True,
+) -> _Plan:
+    geometry = functools.cache(lambda: geometry_of(model, shapes.state.size, sum(sizes)))
+    is_local = variant == "letkf" or (variant is None and defines(model, "geometry"))
+    if is_local and localization is None:
+        localization = geometry().localization
+    scheme = _choose_scheme(variant, n_members, inflation, localization, rotate)
+    if scheme.localization is None:
+        return _Plan(scheme, None, None)
+    neighbours = find_neighbours(geometry(), scheme.localization)
+    return _Plan(scheme, neighbours, geometry() if scheme.localization < math.inf else None)
+
+
+def _program(problem: Problem, shapes: Shapes, noise: Noise, backend: str) -> EnsembleProgram:
+    program = EnsembleProgram(problem, shapes, noise, backend)
+    if backend == "compiled" and (whole := whole_numbers(program.shapes.state)):
+        raise ModelError(
+            f"The ensemble filter shifts states by fractions, but {type(problem.model).__name__}'s "
+            f"{whole[0]} is an integer. Make it a float, or use the particle filter."
+        )
+    return program
+
+
+def _run(
+    program: EnsembleProgram,
+    plan: _Plan,
+    levels: Sequence[float],
+    seed: np.random.SeedSequence,
+    n_threads: int,
+    n_runs: int = 1,
+    tell: Callable[[int], None] = lambda row: None,
+) -> EnsembleResult:
+    scheme = plan.scheme
+    with contextlib.closing(Workers(n_threads)) as workers:
+        local = plan.neighbours and LocalAnalysis(plan.neighbours, scheme.n_members, workers)
+        cycle = Cycle(program, scheme, local, levels, seed, workers)
+        cycle.run(tell)
+    sequel = Sequel(scheme, program.shapes, program.backend, n_threads, child_seed(seed, 2))
+    return summarise(cycle, n_runs, sequel)
 
 
 def _pose(model: Model, data: Any, timing: Timing) -> tuple[Problem, Shapes, list[int]]:
