@@ -1,6 +1,7 @@
 """Values worked out by other means."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -82,3 +83,11 @@ def test_quantiles_of_known_and_of_diffuse_states():
     assert_allclose(quantiles[0], [-math.inf, 2, -math.inf])
     assert_allclose(quantiles[0.5], [0, 2, 2])
     assert_allclose(quantiles[0.975], [math.inf, 2, 3.959964])
+
+
+def test_a_pickled_result_reads_none_of_the_original_memory():
+    y = np.sin(np.arange(2000.0))
+    run = kac.kalman_filter(kac.models.AR1(), y)
+    copy = pickle.loads(pickle.dumps(run))
+    run.problem.series.values[:] = 0
+    assert_allclose(copy.mean, kac.kalman_filter(kac.models.AR1(), y).mean)

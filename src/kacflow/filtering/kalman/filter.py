@@ -151,8 +151,8 @@ def state_estimates(system: System, moments: Moments, levels: Sequence[float]) -
     )
 
 
-def _on_demand(name: str) -> Any:
-    return field(init=False, default=cached_property(lambda result: result._arrays[name]))
+def _on_demand(name: str, group: str = "_arrays") -> Any:
+    return field(init=False, default=cached_property(lambda result: getattr(result, group)[name]))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -177,6 +177,8 @@ class KalmanResult(FilterResult):
     predicted_mean: np.ndarray = _on_demand("predicted_mean")
     predicted_sd: np.ndarray = _on_demand("predicted_sd")
     quantiles: dict[float, np.ndarray] = _on_demand("quantiles")
+    predicted_observation: np.ndarray = _on_demand("mean", "_observation")
+    predicted_observation_variance: np.ndarray = _on_demand("variance", "_observation")
 
     @cached_property
     def _arrays(self) -> dict[str, Any]:
@@ -193,16 +195,9 @@ class KalmanResult(FilterResult):
         return root_moments(self.system, first_belief(self.system.model), stage, whole)
 
     @cached_property
-    def _observation(self) -> Moments:
-        return self._by_roots("observation", whole=False)
-
-    @property
-    def predicted_observation(self) -> np.ndarray:
-        return _per_series(self._observation.mean)
-
-    @property
-    def predicted_observation_variance(self) -> np.ndarray:
-        return _per_series(self._observation.spread)
+    def _observation(self) -> dict[str, np.ndarray]:
+        mean, variance = map(_per_series, self._by_roots("observation", whole=False))
+        return {"mean": mean, "variance": variance}
 
     @cached_property
     def covariance(self) -> np.ndarray:

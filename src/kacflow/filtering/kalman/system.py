@@ -116,6 +116,9 @@ class System:
         self._latest: tuple[range, tuple[Batch, Readout]] | None = None
         self._moments: dict[str, tuple[range, np.ndarray, Cases]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": None}  # a batch holds addresses
+
     @property
     def names(self) -> tuple[str, ...]:
         return self.model._names or _unnamed(self.n_states)
