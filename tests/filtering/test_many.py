@@ -64,3 +64,9 @@ def test_trouble_names_its_series():
         kac.by_series(kac.particle_filter, Line(), {"a": [1], "b": []}, **OPTIONS)
     with pytest.raises(kac.InputError, match="key is missing at row 1"):
         kac.by_series(kac.particle_filter, Line(), [1, 2], ["a", None], **OPTIONS)
+
+
+def test_a_hundred_short_series_keep_their_order():
+    data = {key: [key, 0.0] for key in range(100)}
+    runs = kac.by_series(kac.kalman_filter, kac.models.AR1(), data)
+    assert [run.mean[0] for run in runs.values()] == pytest.approx([key / 2 for key in data])

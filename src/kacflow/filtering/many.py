@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Result = TypeVar("Result")
+_TRIED = 2  # series, of which the first may have to compile
+_WORTH_THREADS = 1.5e-3  # seconds; a shorter run is mostly Python, which threads only slow down
 
 
 class ManyResults(dict[Hashable, Result]):
@@ -146,7 +149,13 @@ def by_series(
             found = filter_together(apart, _naming, options.get("progress"))
     if not found:
         run = functools.partial(_run_series, function, passed_over)
-        found = run_jobs(run, every, n_workers // n_inner, executor)
+        found, n_outer = [], n_workers // n_inner
+        if executor is None and n_threads is None and len(every) >= 8 * _TRIED * n_outer:
+            found, seconds = map(
+                list, zip(*(_timed(run, job) for job in every[:_TRIED]), strict=True)
+            )
+            n_outer = n_outer if min(seconds) > _WORTH_THREADS else 1
+        found += run_jobs(run, every[len(found) :], n_outer, executor)
     results: ManyResults[Any] = ManyResults(zip(jobs, found, strict=True))
     failed = [key for key, result in results.items() if isinstance(result, KacflowError)]
     results.failures = {key: results.pop(key) for key in failed}
@@ -154,6 +163,11 @@ def by_series(
         raise found[0]
     results.by = by if isinstance(by, str) else ManyResults.by
     return results
+
+
+def _timed(run: Callable[[Any], Result], job: Any) -> tuple[Result, float]:
+    began = time.thread_time()
+    return run(job), time.thread_time() - began
 
 
 def _can_share_gpu(job: tuple[str, Model, dict[str, Any]]) -> bool:
