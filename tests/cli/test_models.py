@@ -66,17 +66,9 @@ def test_check_without_data(kacflow):
     assert "1 float" in kacflow("check mine.py:Driven --covariate u --backend python").out
 
 
-@pytest.mark.parametrize(
-    ("body", "obstacle"),
-    [
-        pytest.param(
-            "return math.gamma(x)", "a call that has no vector form", marks=pytest.mark.slow
-        ),
-        ("while x < 3:\n            x += rng.random()\n        return x", "a loop whose length"),
-    ],
-)
-def test_check_says_what_stopped_vector_code(kacflow, body, obstacle):
+def test_check_says_what_stopped_vector_code(kacflow):
+    body = "steps = [rng.normal()]\n        steps.append(x)\n        return sum(steps)"
     Path("walk.py").write_text(f"{WALK}        {body}\n")
     summary = kacflow("check walk.py").out
     assert "vector code: no" in summary
-    assert f"stopped by {obstacle}" in summary
+    assert "stopped by a list" in summary

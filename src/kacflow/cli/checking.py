@@ -15,26 +15,6 @@ from kacflow.filtering.kalman.model import pin_diffuse_start
 from kacflow.filtering.particle import prepare
 from kacflow.filtering.program import Program, filtering_task
 
-_LOOP = (
-    "a loop whose length is not a small constant (`while`, a sort, a range or an array whose "
-    "size is large or is a parameter)"
-)
-_INDEXED = "an array that is large, or is written at an index that depends on the state or a draw"
-# Phrases of LLVM's remarks, and what they mean in a model.
-_OBSTACLES = {
-    "another loop": f"{_LOOP}, or an array read at an index that depends on the state",
-    "loop iterations": _LOOP,
-    "loop control flow": _LOOP,
-    "call instruction": (
-        "a call that has no vector form (math.gamma, math.lgamma, math.erf, or an array that "
-        "needs memory of its own)"
-    ),
-    "substituted for a select": _INDEXED,
-    "memory": _INDEXED,
-    "array bounds": _INDEXED,
-    "not compiled": "--backend python",
-}
-
 
 def check_report(job: Job, filtering: Filtering, fits: bool) -> Report:
     method = choose_filter(job, filtering)
@@ -92,11 +72,6 @@ def _compile_alone(job: Job, filtering: Filtering) -> Program:
     return Program(model, shapes, form, width, task, options["backend"], options["jitter"])
 
 
-def _plain_words(remark: str) -> str:
-    found = (words for phrase, words in _OBSTACLES.items() if phrase in remark)
-    return next(found, f'what the compiler calls "{remark}"')
-
-
 def _describe(form: Form, name: str) -> str:
     leaves = list(form.leaves())
     n_whole = sum(leaf.size for leaf in leaves if leaf.cls is not float)
@@ -107,7 +82,7 @@ def _describe(form: Form, name: str) -> str:
 
 def _compilation(job: Job, program: Program) -> Report:
     shapes, compiled = program.shapes, program.kernel.escaped is None
-    obstacles = list(dict.fromkeys(map(_plain_words, program.kernel.obstacles)))
+    obstacles = program.kernel.obstacles
     observation = shapes.observation
     lines = [
         f"{type(job.model).__name__} {'compiles' if compiled else 'runs in plain Python'}.",

@@ -14,6 +14,7 @@ import numpy as np
 from kacflow.errors import InputError
 
 LANES = 16
+LONGEST_ON_LANES = 2000  # of an array; all the lanes' copies of a longer one overflow the cache
 
 Real = Any
 Word = Any  # 64 bits, held as a signed integer

@@ -1,8 +1,8 @@
 """Matrix products as plain loops, which replace BLAS in compiled code.
 
-A model's matrices are small and their shapes are known, so the loops unroll and then run on all
-lanes at once, where a call into BLAS would cost more than the arithmetic. A matrix of data
-is too large for that, and its rows are taken a vector at a time.
+A model's matrices are small and their shapes are known, so the loops run on all lanes at once,
+where a call into BLAS would cost more than the arithmetic. A matrix of data may be too long for
+that, and its rows are then taken a vector at a time.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,7 @@ import numpy as np
 
 from kacflow.compiler.forms import Form
 from kacflow.compiler.memory import lane_sum, load_lanes, pointer_to, spread
-from kacflow.compiler.primitives import LANES, multiply_add, require
-
-_MOST_UNROLLED = 1024  # entries; the loops over a larger matrix keep the lanes scalar in any case
+from kacflow.compiler.primitives import LANES, LONGEST_ON_LANES, multiply_add, require
 
 
 def _long_rows_times(a: Any, b: Any) -> Any:
@@ -54,12 +52,20 @@ def choose_product(a: Form, b: Form, is_dense: bool) -> Callable[..., Any] | Non
 
     def matrix_vector(a: Any, b: Any) -> Any:
         product = np.empty(a.shape[0], dtype)
-        for i in range(a.shape[0]):
-            product[i] = inner(a[i], b)
+        require(a.shape[1] == len(b), "the shapes in a matrix product do not match")
+        # Two sums at a time, since each addition waits for the one before.
+        for i in range(1, a.shape[0], 2):
+            first, second = zero, zero
+            for k in range(len(b)):
+                first = multiply_add(a[i - 1, k], b[k], first)
+                second = multiply_add(a[i, k], b[k], second)
+            product[i - 1], product[i] = first, second
+        if a.shape[0] % 2:
+            product[-1] = inner(a[-1], b)
         return product
 
     def dense_vector(a: Any, b: Any) -> Any:
-        if a.shape[1] >= LANES and a.size > _MOST_UNROLLED:
+        if a.shape[1] >= LANES and max(a.shape) > LONGEST_ON_LANES:
             return _long_rows_times(a, b)
         return matrix_vector(a, b)
 

@@ -1,8 +1,10 @@
 """What compiled user code calls where Numba has nothing, or differs from Python in silence."""
 
+import contextlib
+import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -128,26 +130,62 @@ def _ndtr(x: float) -> float:
     return 0.5 * math.erfc(-x * math.sqrt(0.5))
 
 
-# By module, name and number of arguments. SciPy is looked at only if the user has imported it.
-_SUBSTITUTES: dict[tuple[str, str, int], Callable[..., Any]] = {
-    ("math", "log", 2): _log_to_base,
-    ("math", "factorial", 1): _factorial,
-    ("math", "comb", 2): _comb,
-    ("numpy", "clip", 3): _clip,
-    ("numpy", "logaddexp", 2): _logaddexp,
-    ("numpy", "where", 3): _where,
-    ("scipy.special", "expit", 1): _expit,
-    ("scipy.special", "logit", 1): _logit,
-    ("scipy.special", "ndtr", 1): _ndtr,
-    ("scipy.special", "gammaln", 1): math.lgamma,
-    ("scipy.special", "gamma", 1): math.gamma,
-    ("scipy.special", "erf", 1): math.erf,
-    ("scipy.special", "erfc", 1): math.erfc,
-}
+def _norm(x: Any) -> Any:
+    return np.sqrt(np.sum(x * x))
 
 
-def substitute_for(function: Any, n_arguments: int) -> Callable[..., Any] | None:
-    for (module, name, arity), substitute in _SUBSTITUTES.items():
-        if arity == n_arguments and getattr(sys.modules.get(module), name, ...) is function:
-            return substitute
+def _norms(x: Any, *, axis: int) -> Any:
+    return np.sqrt(np.sum(x * x, axis))
+
+
+def _interpolate(x: float, xp: Any, fp: Any) -> float:
+    """The search takes the same steps for every x, so the lanes keep together."""
+    require(len(xp) == len(fp), "xp and fp differ in length")
+    left, size = 0, len(xp) - 1
+    while size > 1:
+        half = size >> 1
+        left += half if xp[left + half] <= x else 0
+        size -= half
+    right = min(left + 1, len(xp) - 1)
+    between = (fp[right] - fp[left]) / (xp[right] - xp[left]) * (x - xp[left]) + fp[left]
+    inside = fp[left] if x == xp[left] else between
+    return fp[-1] if x >= xp[-1] else fp[0] if x < xp[0] else inside  # type: ignore[no-any-return]
+
+
+@generic
+def _interp(x: Form, xp: Form, fp: Form) -> Callable[..., Any]:
+    return _interpolate if x.is_number else lambda x, xp, fp: np.interp(x, xp, fp)
+
+
+# By module and name; each serves the calls that fit its signature.
+# SciPy is looked at only if the user has imported it.
+_SUBSTITUTES: list[tuple[str, Callable[..., Any]]] = [
+    ("math.log", _log_to_base),
+    ("math.factorial", _factorial),
+    ("math.comb", _comb),
+    ("numpy.clip", _clip),
+    ("numpy.interp", _interp),
+    ("numpy.linalg.norm", _norm),
+    ("numpy.linalg.norm", _norms),
+    ("numpy.logaddexp", _logaddexp),
+    ("numpy.where", _where),
+    ("scipy.special.expit", _expit),
+    ("scipy.special.logit", _logit),
+    ("scipy.special.ndtr", _ndtr),
+    ("scipy.special.gammaln", math.lgamma),
+    ("scipy.special.gamma", math.gamma),
+    ("scipy.special.erf", math.erf),
+    ("scipy.special.erfc", math.erfc),
+]
+
+
+def substitute_for(
+    function: Any, n_positional: int, keywords: Iterable[str]
+) -> Callable[..., Any] | None:
+    for path, substitute in _SUBSTITUTES:
+        module, _, name = path.rpartition(".")
+        if getattr(sys.modules.get(module), name, ...) is function:
+            with contextlib.suppress(TypeError):
+                inspect.signature(substitute).bind(*range(n_positional), **dict.fromkeys(keywords))
+                return substitute
     return None

@@ -5,11 +5,11 @@ exactly on NaN, infinities and zeros. Rare arguments take a branch that all lane
 """
 
 import math
-from collections.abc import Callable
 from fractions import Fraction
 
 from kacflow.compiler.memory import spread
 from kacflow.compiler.primitives import (
+    Mask,
     Real,
     Word,
     floor,
@@ -43,10 +43,10 @@ def _arctan(x: Fraction) -> Fraction:
     return sum(((-1) ** k * x ** (2 * k + 1) / (2 * k + 1) for k in range(45)), Fraction())
 
 
-_HALF_PI = 8 * _arctan(Fraction(1, 5)) - 2 * _arctan(Fraction(1, 239))  # Machin's formula
-_HALF_PI_HIGH = float(_HALF_PI)
-_HALF_PI_MIDDLE = float(_HALF_PI - Fraction(_HALF_PI_HIGH))
-_HALF_PI_LOW = float(_HALF_PI - Fraction(_HALF_PI_HIGH) - Fraction(_HALF_PI_MIDDLE))
+HALF_PI = 8 * _arctan(Fraction(1, 5)) - 2 * _arctan(Fraction(1, 239))  # Machin's formula
+_HALF_PI_HIGH = float(HALF_PI)
+_HALF_PI_MIDDLE = float(HALF_PI - Fraction(_HALF_PI_HIGH))
+_HALF_PI_LOW = float(HALF_PI - Fraction(_HALF_PI_HIGH) - Fraction(_HALF_PI_MIDDLE))
 
 
 def economised(series: list[Fraction], low: float, high: float, terms: int) -> tuple[float, ...]:
@@ -183,7 +183,7 @@ def log_in_range(x: Real) -> Real:
 
 
 def log(x: Real) -> Real:
-    if rarely(((x >= _SMALLEST_NORMAL) & (x < math.inf)) ^ True):
+    if rarely(is_normal(x) ^ True):
         tiny = x < _SMALLEST_NORMAL
         k, f = _split_by_two(where(tiny, x * 2.0**64, x))
         k = where(tiny, k - 64.0, k)
@@ -227,32 +227,15 @@ def _sine(x: Real, quarter_turns: int) -> Real:
     return from_bits(to_bits(value) ^ (shift_left(quadrant, 62) & SIGN))
 
 
-# For the odd lane that the formulas below do not cover.
-def _libm_sin(x: float) -> float:
-    return math.sin(x)
-
-
-def _libm_cos(x: float) -> float:
-    return math.cos(x)
-
-
-def _libm_atan2(y: float, x: float) -> float:
-    return math.atan2(y, x)
-
-
-def _libm_pow(x: float, y: float) -> float:
-    return math.pow(x, y)
-
-
 def sin(x: Real) -> Real:
-    return redo((abs(x) > 1e6) | (x == 0.0), _sine(x, 0), _libm_sin, x)
+    return redo((abs(x) > 1e6) | (x == 0.0), _sine(x, 0), math.sin, x)
 
 
 def cos(x: Real) -> Real:
-    return redo(abs(x) > 1e6, _sine(x, 1), _libm_cos, x)
+    return redo(abs(x) > 1e6, _sine(x, 1), math.cos, x)
 
 
-def _with_sign_of(size: Real, x: Real) -> Real:
+def with_sign_of(size: Real, x: Real) -> Real:
     return from_bits(to_bits(size) | (to_bits(x) & SIGN))
 
 
@@ -261,7 +244,7 @@ def tanh(x: Real) -> Real:
     z = size * size
     near_zero = multiply_add(-size * z, polynomial(z, _TANH), size)
     far = 1.0 - 2.0 / (exp_in_range(size + size) + 1.0)
-    return _with_sign_of(where(size >= 0.6, far, near_zero), x)
+    return with_sign_of(where(size >= 0.6, far, near_zero), x)
 
 
 def atan2(y: Real, x: Real) -> Real:
@@ -275,16 +258,16 @@ def atan2(y: Real, x: Real) -> Real:
     eighths = where(x < 0.0, 4.0 - eighths, eighths)
     t = where(steep ^ (x < 0.0), -t, t)
     small = multiply_add(-t * z, polynomial(z, _ATAN), eighths * (0.5 * _HALF_PI_MIDDLE))
-    angle = _with_sign_of(multiply_add(eighths, 0.5 * _HALF_PI_HIGH, t + small), y)
-    return redo(((high > 0.0) & (low + high < 1e300)) ^ True, angle, _libm_atan2, y, x)
+    angle = with_sign_of(multiply_add(eighths, 0.5 * _HALF_PI_HIGH, t + small), y)
+    return redo(((high > 0.0) & (low + high < 1e300)) ^ True, angle, math.atan2, y, x)
 
 
 def atan(x: Real) -> Real:
     return atan2(x, spread(1.0))
 
 
-def pow(x: Real, y: Real) -> Real:
-    """exp(y log x), with the logarithm and the product each carried in two floats."""
+def fine_log(x: Real) -> tuple[Real, Real]:
+    """The logarithm of a positive, finite, normal x, as the sum of two floats."""
     k, f = _split_by_two(x)
     d = 2.0 + f
     s = f / d
@@ -293,18 +276,25 @@ def pow(x: Real, y: Real) -> Real:
     high = whole + 2.0 * s
     low = ((whole - high) + 2.0 * s) + multiply_add(k, _LN2_LOW, 2.0 * s_low * (1.0 + z))
     low = multiply_add(s * z, polynomial(z, _FINE_LOG), low)
-    logarithm = high + low
-    product = y * logarithm
-    rest = multiply_add(y, low - (logarithm - high), fused_multiply_add(y, logarithm, -product))
+    total = high + low
+    return total, low - (total - high)
+
+
+def exp_of_product(y: Real, high: Real, low: Real) -> Real:
+    """exp(y (high + low)), where that is a normal number."""
+    product = y * high
+    rest = multiply_add(y, low, fused_multiply_add(y, high, -product))
     rounded, r = _split_by_ln2(product)
-    power = _times_power_of_two(_exp_near_zero(r + rest), rounded)
-    usual = (x >= _SMALLEST_NORMAL) & (x < math.inf) & (abs(y) <= 32.0) & (abs(product) <= 700.0)
+    return _times_power_of_two(_exp_near_zero(r + rest), rounded)
+
+
+def is_normal(x: Real) -> Mask:
+    return (x >= _SMALLEST_NORMAL) & (x < math.inf)
+
+
+def pow(x: Real, y: Real) -> Real:
+    high, low = fine_log(x)
+    usual = is_normal(x) & (abs(y) <= 32.0) & (abs(y * high) <= 700.0)
     # Whole powers of whole numbers must come out exact.
     usual = usual & ((floor(x) != x) | (floor(y) != y))
-    return redo(usual ^ True, power, _libm_pow, x, y)
-
-
-# By the C name of the function that each replaces.
-REPLACEMENTS: dict[str, Callable[..., Real]] = {
-    f.__name__: f for f in (exp, expm1, log, log1p, pow, sin, cos, tanh, atan, atan2)
-}
+    return redo(usual ^ True, exp_of_product(y, high, low), math.pow, x, y)

@@ -130,4 +130,4 @@ def python_kernel(function: Callable[..., int], inputs: Record, n_columns: int) 
 
     callback = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(call)
     address = ctypes.cast(callback, ctypes.c_void_p).value or 0
-    return Kernel(address, ["it is not compiled"], callback, escaped=escaped)
+    return Kernel(address, ["the Python backend"], callback, escaped=escaped)

@@ -20,34 +20,42 @@ _MOST_BINS = 2048
 
 
 def scratch_size(n_particles: int, n_levels: int) -> int:
-    return 2 * (n_particles + 1) + 2 * _MOST_BINS + n_levels
+    return 2 * (n_particles + 1) + 3 * _MOST_BINS + n_levels
 
 
 def find_quantiles(population: Population, column: int, worker: int) -> None:
     """For each level, the least value with at least that share of the weight at or below it."""
     n, n_levels, trace = population.n, population.n_levels, population.trace
     masses = offset(population.quantile_scratch, worker * scratch_size(n, n_levels))
-    wanted, targets = offset(masses, _MOST_BINS), offset(masses, 2 * _MOST_BINS)
+    marks, targets = offset(masses, _MOST_BINS), offset(masses, 3 * _MOST_BINS)
     values, weights = offset(targets, n_levels), offset(targets, n_levels + n + 1)
     n_bins = min(_MOST_BINS, n // 8 + 1)
     grid = grid_of(population, population.row, column, n_bins)
 
     for i in range(n_bins):
-        masses[i] = wanted[i] = 0.0
+        masses[i] = marks[i] = 0.0
     for block in range(population.n_blocks):
         states, relative, scale = _block(population, block, column)
-        for i in range(block_size(population, block)):
-            masses[bin_of(unwrapped(states[i], grid), grid)] += relative[i] * scale
+        # `weights` keeps the particles' places until the candidates, which are fewer, need it.
+        places, size = offset(weights, block * BLOCK), block_size(population, block)
+        for i in range(size):
+            places[i] = _place_of(unwrapped(states[i], grid), grid)
+        for i in range(size):
+            masses[int(places[i])] += relative[i] * scale
 
-    _choose_bins(population, masses, n_bins, wanted, targets)
+    _choose_bins(population, masses, n_bins, marks, targets)
     count = 0
     for block in range(population.n_blocks):
         states, relative, scale = _block(population, block, column)
         for i in range(block_size(population, block)):
-            value = unwrapped(states[i], grid)
-            if wanted[bin_of(value, grid)] > 0 and relative[i] * scale > 0:
-                values[count], weights[count] = value, relative[i] * scale
-                count += 1
+            chosen = int(weights[block * BLOCK + i])
+            if marks[chosen] != 0 and relative[i] * scale > 0:
+                value, last = unwrapped(states[i], grid), int(marks[chosen]) - 1
+                if last >= 0 and values[last] == value:  # as counts often are
+                    weights[last] += relative[i] * scale
+                else:
+                    values[count], weights[count] = value, relative[i] * scale
+                    marks[chosen] = count = count + 1
     for level in range(n_levels):
         cell = (population.row * n_levels + level) * population.n_columns + column
         trace.quantiles[cell] = _select(values, weights, count, targets[level])
@@ -77,28 +85,35 @@ def unwrapped(value: float, grid: Grid) -> float:
     return grid[0] + wrap_angle(value - grid[0]) if grid[3] else value
 
 
-def bin_of(value: float, grid: Grid) -> int:
+def _place_of(value: float, grid: Grid) -> float:
     centre, density, n_bins, _ = grid
     position = (value - centre) * density + 0.5 * n_bins
-    return int(min(position, n_bins - 1.0)) if position > 0 else 0
+    return min(position, n_bins - 1.0) if position > 0 else 0.0
+
+
+def bin_of(value: float, grid: Grid) -> int:
+    return int(_place_of(value, grid))
 
 
 def _choose_bins(
-    population: Population, masses: Floats, n_bins: int, wanted: Floats, targets: Floats
+    population: Population, masses: Floats, n_bins: int, marks: Floats, targets: Floats
 ) -> None:
-    """Mark each level's bin, and restate the level as a weight among the marked bins alone."""
-    for marking in True, False:
-        for level in range(population.n_levels):
-            below, skipped, last = 0.0, 0.0, 0
-            for i in range(n_bins):
-                if masses[i] > 0:
-                    last, below = i, below + masses[i]
-                    if below >= population.levels[level]:
-                        break
-                    skipped += 0.0 if wanted[i] > 0 else masses[i]
-            if marking:
-                wanted[last] = 1.0
-            targets[level] = population.levels[level] - skipped
+    """Mark each level's bin with -1, and restate the level as a weight among those bins alone."""
+    totals, total = offset(marks, _MOST_BINS), 0.0
+    for i in range(n_bins):
+        totals[i] = total = total + masses[i]
+    for level in range(population.n_levels):
+        low, high, wanted = 0, n_bins - 1, min(population.levels[level], total)
+        while low < high:
+            middle = (low + high) // 2
+            is_enough = totals[middle] >= wanted and totals[middle] > 0
+            low, high = (low, middle) if is_enough else (middle + 1, high)
+        marks[low], targets[level] = -1.0, low
+    skipped = 0.0
+    for i in range(n_bins):
+        totals[i] = skipped = skipped + (0.0 if marks[i] else masses[i])
+    for level in range(population.n_levels):
+        targets[level] = population.levels[level] - totals[int(targets[level])]
 
 
 def _select(values: Floats, weights: Floats, count: int, target: float) -> float:

@@ -16,10 +16,11 @@ from kacflow.compiler.primitives import (
     sqrt,
     where,
 )
+from kacflow.compiler.stirling import HALF_LOG_TWO_PI, stirling_error
 from kacflow.compiler.vector_math import log_in_range
 from kacflow.laws.law import Law
 from kacflow.laws.samplers import standard_gamma
-from kacflow.laws.special import HALF_LOG_TWO_PI, log_binomial, log_poisson, stirling_error
+from kacflow.laws.special import log_binomial, log_poisson
 from kacflow.laws.streams import Stream, circle_point, to_uniform, with_random_sign
 from kacflow.laws.ziggurat import standard_normal
 

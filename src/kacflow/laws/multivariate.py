@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kacflow.compiler.primitives import Real, log, multiply_add, require, where
+from kacflow.compiler.stirling import HALF_LOG_TWO_PI
 from kacflow.compiler.structure import factor_of
 from kacflow.laws.discrete import Binomial, is_count, require_probabilities, require_trials
 from kacflow.laws.law import Law, to_vector
-from kacflow.laws.special import HALF_LOG_TWO_PI, log_poisson
+from kacflow.laws.special import log_poisson
 from kacflow.laws.streams import Stream
 from kacflow.laws.ziggurat import standard_normal
 

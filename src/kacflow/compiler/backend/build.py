@@ -13,7 +13,7 @@ from numba.core import cgutils, errors, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.target_extension import target_override
 
-from kacflow.compiler import cache, vector_math
+from kacflow.compiler import cache
 from kacflow.compiler.backend import operators, optimise, packing  # noqa: F401 (their rules)
 from kacflow.compiler.backend.kinds import Lanes, Type, field_type
 from kacflow.compiler.backend.lanes import LETTERS, PIECE, WORD, call_named
@@ -21,6 +21,7 @@ from kacflow.compiler.backend.messages import compile_error
 from kacflow.compiler.backend.target import NAME, TARGET, begin_edition
 from kacflow.compiler.fingerprint import Fingerprint
 from kacflow.compiler.forms import NeedsWiderForm
+from kacflow.compiler.vector_derived import REPLACEMENTS
 from kacflow.errors import ModelError
 
 
@@ -107,8 +108,8 @@ def piece(context: Any, name: str) -> Any:
         return llvm.parse_bitcode(entry.code)
     on_lanes = name.endswith(".lanes")
     stem = name.removeprefix(PIECE).removesuffix(".lanes")
-    if stem in vector_math.REPLACEMENTS:
-        function = vector_math.REPLACEMENTS[stem]
+    if stem in REPLACEMENTS:
+        function = REPLACEMENTS[stem]
         letters = "r" * function.__code__.co_argcount
         if not on_lanes:
             return _from_libm(name, stem, len(letters))

@@ -47,7 +47,7 @@ def guard_calls(editor: Editor) -> None:
         function, n_arguments = editor.known_value(call.func), len(call.args) + len(call.kws)
         if len(call.args) == n_arguments == 1 and any(function is f for f in _ROUNDINGS):
             editor.call(substitutes.check_rounding, call.args[0])
-        elif substitute := substitutes.substitute_for(function, n_arguments):
+        elif substitute := substitutes.substitute_for(function, len(call.args), dict(call.kws)):
             call.func = editor.constant(substitute)
     # Numba would ask for the types of the functions that were replaced.
     editor.drop_unused(

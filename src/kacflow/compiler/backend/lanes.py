@@ -137,15 +137,21 @@ def _rarely(context: Any, condition: Type) -> Plan:
 
 
 @rule(primitives.redo)
-def _redo(context: Any, condition: Type, value: Type, function: Known, *arguments: Type) -> Plan:
+def _redo(context: Any, condition: Type, value: Type, function: Type, *arguments: Type) -> Plan:
     singles = [_element(kind) for kind in arguments]
     on_lanes = isinstance(condition, Lanes)
+
+    def call(context: Any, builder: Any, values: Sequence[Value]) -> Value:
+        if isinstance(function, Known):
+            return invoke(context, builder, function, singles, values)
+        of_math = context.typing_context.resolve_function_type(function, singles, {})
+        return context.get_function(function, of_math)(builder, values)
 
     def emit(context: Any, builder: Any, values: Sequence[Value]) -> Value:
         result = cgutils.alloca_once_value(builder, values[1])
         with builder.if_then(_any_lane(context, condition).emit(context, builder, values), False):
             if not on_lanes:
-                builder.store(invoke(context, builder, function, singles, values[3:]), result)
+                builder.store(call(context, builder, values[3:]), result)
             else:
                 # Copied to memory, the lanes can be indexed; the usual path keeps registers.
                 rooms = [cgutils.alloca_once_value(builder, v) for v in (values[1], *values[3:])]
@@ -157,7 +163,7 @@ def _redo(context: Any, condition: Type, value: Type, function: Known, *argument
                         for room in rooms
                     ]
                     inputs = [builder.load(place) for place in places[1:]]
-                    builder.store(invoke(context, builder, function, singles, inputs), places[0])
+                    builder.store(call(context, builder, inputs), places[0])
                 builder.store(builder.load(rooms[0]), result)
         return builder.load(result)
 

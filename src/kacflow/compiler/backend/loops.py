@@ -10,6 +10,7 @@ from kacflow.compiler import primitives
 from kacflow.compiler.backend.kinds import Known, Plan, Type, Value, rule
 from kacflow.compiler.backend.lanes import WORD
 from kacflow.compiler.primitives import LANES
+from kacflow.compiler.widening.region import LANE_HINT
 
 APART = "apart."  # starts the name of a function whose pointers do not overlap
 
@@ -72,8 +73,8 @@ def _each_lane(context: Any, function: Known, *arguments: Type) -> Plan:
 
 def _vector_loop_hints(module: Any) -> Any:
     hints = [
-        module.add_metadata(["llvm.loop.vectorize.width", cgutils.int32_t(LANES)]),
-        module.add_metadata(["llvm.loop.interleave.count", cgutils.int32_t(1)]),
+        module.add_metadata([LANE_HINT]),
+        module.add_metadata(["llvm.loop.vectorize.enable", cgutils.false_bit]),
         module.add_metadata(["llvm.loop.unroll.disable"]),
     ]
     # LLVM knows a loop's node by its pointing at itself.

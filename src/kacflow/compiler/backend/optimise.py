@@ -1,7 +1,8 @@
 """From Numba's raw LLVM code to vector machine code.
 
 1. Inline everything, unroll loops of known length, and drop arrays that nobody keeps.
-2. Tell LLVM that `exp`, `log` and the `lanewise` functions have vector versions, and vectorise.
+2. Widen the loops over the lanes. For other loops, tell LLVM that `exp`, `log` and the `lanewise`
+   functions have vector versions, and let it vectorise.
 3. Link those versions in, inline the small ones, and assemble.
 """
 
@@ -21,23 +22,28 @@ from kacflow.compiler.backend.pointers import READABLE
 from kacflow.compiler.backend.stack import move_to_stack
 from kacflow.compiler.native import target_machine
 from kacflow.compiler.primitives import LANES
-from kacflow.compiler.vector_math import REPLACEMENTS
+from kacflow.compiler.vector_derived import REPLACEMENTS
+from kacflow.compiler.widening.control import widen
+from kacflow.compiler.widening.listing import FUNCTION
+from kacflow.compiler.widening.region import LANE_HINT
 
 _PURE = "nounwind willreturn nosync nofree memory(none)"
-_FUNCTION = re.compile(r"^define .*?^}", re.M | re.S)
+_REMAINDER = r"= frem double (\S+), (\S+)"
 _READABLE = rf"^declare .* @({re.escape(READABLE)}(\d+))\(.*$"
 # Functions without side effects, which may run one lane at a time inside a vector loop.
 PURE_LIBM = (
     "acos acosh asin asinh atan atan2 atanh cbrt cosh erf erfc exp2 expm1 fmod hypot log10 log1p "
-    "log2 pow sinh tan tanh lgamma tgamma numba_lgamma numba_gamma numba_erf numba_erfc"
+    "log2 pow sinh sqrt tan tanh lgamma tgamma"
 )
 _DESTRUCTOR = "NRT_MemInfo_call_dtor"
-_LIBC = {*PURE_LIBM.split(), *REPLACEMENTS, "malloc", "calloc", "free", "ldexp", "sqrt"}
-# Options of LLVM's, with its own values and ours. Its limit on unrolling leaves the loops over a
-# small state rolled, and so the lanes scalar. And it turns choices back into branches, which random
-# numbers defeat.
+_FROM_NUMBA = {"erf": "erf", "erfc": "erfc", "lgamma": "lgamma", "gamma": "tgamma"}
+_LIBC = {*PURE_LIBM.split(), *REPLACEMENTS, "malloc", "calloc", "free", "ldexp"}
+# Options of LLVM's, with its own values and ours. Its limit on unrolling keeps small matrices out
+# of registers. And it turns choices back into branches, which random numbers defeat.
 _UNROLLING = "unroll-threshold-aggressive", 300, 3000
 _BRANCHING = "x86-cmov-converter", "true", "false"
+# On lanes, a longer loop runs faster as a loop: unrolled, its values overflow the registers.
+_ROUNDS = "unroll-full-max-count", 2**32 - 1, 8
 _INLINED_LINES = 140  # enough for exp, log and the usual path of a normal draw
 
 
@@ -107,11 +113,11 @@ def simplify(module: Any) -> Any:
         if function.name.startswith(APART):
             function.add_function_attribute("alwaysinline")
     _run(module, "always_inliner", "global_dead_code_eliminate")
-    module = llvm.parse_assembly(_declare_pure(str(module)))
-    with option(*_UNROLLING):
+    module = llvm.parse_assembly(text := _declare_pure(str(module)))
+    with option(*_UNROLLING), option(*_ROUNDS) if LANE_HINT in text else contextlib.nullcontext():
         _simplify_functions(module)
         # Each round learns the sizes of some arrays, which lets the next one remove them.
-        while (moved := _FUNCTION.sub(_to_stack, text := str(module))) != text:
+        while (moved := FUNCTION.sub(_to_stack, text := str(module))) != text:
             module = llvm.parse_assembly(moved)
             _simplify_functions(module)
     return module
@@ -122,6 +128,10 @@ def _to_stack(function: re.Match[str]) -> str:
 
 
 def _declare_pure(text: str) -> str:
+    # Code that calls libm's own loads without Numba.
+    for theirs, name in _FROM_NUMBA.items():
+        if f"@{name}(" not in text:
+            text = text.replace(f"@numba_{theirs}(", f"@{name}(")
     names = "|".join([*PURE_LIBM.split(), re.escape(PIECE) + r"[\w.]+"])
     text = re.sub(rf"^(declare .* @(?:{names})\(.*\)).*$", rf"\1 {_PURE}", text, flags=re.M)
     promise = rf"declare noalias align 8 dereferenceable(\2) ptr @\1(ptr) {_PURE}"
@@ -129,72 +139,71 @@ def _declare_pure(text: str) -> str:
 
 
 def vectorise(module: Any, reorders_sums: bool = False) -> tuple[Any, list[str]]:
-    """Step 2. Also returns LLVM's reasons for the `each_lane` loops that stayed scalar."""
+    """Step 2. Also returns what kept `each_lane` loops scalar."""
+    has_lanes = LANE_HINT in str(module)
+    if has_lanes:
+        _run(module, "lower_switch", "loop_simplify", "lcssa", "instruction_namer")
     text = str(module)
-    # Lanes that a condition leaves out still make these calls.
+    text, n_remainders = re.subn(_REMAINDER, r"= call double @fmod(double \1, double \2)", text)
+    text += "\ndeclare double @fmod(double, double)\n" * bool(n_remainders)
+    for name in REPLACEMENTS:
+        text = re.sub(rf"@(llvm\.{name}\.f64|{name})\(", f"@{PIECE}{name}(", text)
+    text, obstacles = widen(text, _is_pure) if has_lanes else (text, [])
+    # Speculatable, work that all particles share can leave their loop even from under a condition.
     libm = "|".join(PURE_LIBM.split())
     text = re.sub(
         rf"^(declare .* @(?:{libm})\(.*\)).*$", rf"\1 {_PURE} speculatable", text, flags=re.M
     )
-    for name in REPLACEMENTS:
-        text = re.sub(rf"@(llvm\.{name}\.f64|{name})\(", f"@{PIECE}{name}(", text)
     declared = re.compile(rf"^declare .*double @({re.escape(PIECE)}[\w.]+)\((.*?)\).*$", re.M)
     scalars = {
         name: re.findall(r"\b(double|i64)\b", arguments)
         for name, arguments in declared.findall(text)
+        if not name.endswith(".lanes")
     }
     text = declared.sub("", text)
     for name, kinds in scalars.items():
         variant = f"_ZGV_LLVM_N{LANES}{'v' * len(kinds)}_{name}({name}.lanes)"
         text += f"\ndeclare double @{name}({', '.join(kinds)}) {_PURE} speculatable "
         text += f'"vector-function-abi-variant"="{variant}"'
-        if f"@{name}.lanes(" not in text:
+        if not re.search(rf"^declare .*@{re.escape(name)}\.lanes\(", text, re.M):
             vectors = ", ".join(f"<{LANES} x {kind}>" for kind in kinds)
             text += f"\ndeclare <{LANES} x double> @{name}.lanes({vectors}) {_PURE}"
     # Unused as yet, the vector versions would be deleted before the vectoriser looks for them.
     kept = ", ".join(f"ptr @{name}.lanes" for name in scalars)
     module = llvm.parse_assembly(f"{text}\n@kept = constant [{len(scalars)} x ptr] [{kept}]")
-    # LLVM takes a forced width as leave to reorder a loop's sum, and nothing else.
-    width = option("force-vector-width", 0, LANES if reorders_sums else 0)
-    with width, _captured_remarks() as remarks:
-        builder = _builder(vectorise=True, unroll="llvm.loop.vectorize.width" not in text)
+    if has_lanes:
+        module.verify()
+        _run(module, "sroa", "always_inliner")
+    with _reordering_sums() if reorders_sums else contextlib.nullcontext():
+        builder = _builder(vectorise=True, unroll=not has_lanes)
         builder.getModulePassManager().run(module, builder)
     module.get_global_variable("kept").linkage = "internal"
     _run(module, "global_dead_code_eliminate", "strip_dead_prototype")
-    if not remarks and _has_scalar_lanes(str(module)):
-        # LLVM passes over these in silence.
-        remarks.append("it holds another loop, or a gather that does not pay")
-    return module, remarks
-
-
-def _has_scalar_lanes(text: str) -> bool:
-    """Whether a loop over the lanes still has the hint that vectorising would have spent."""
-    hint = re.search(r'^(!\d+) = !{!"llvm.loop.vectorize.width"', text, re.M)
-    unspent = re.findall(rf"^(!\d+) = distinct .* {hint[1]}\b", text, re.M) if hint else []
-    # LLVM also copies the hint to the enclosing loop, which does not count to LANES.
-    last_lane = set(re.findall(rf"(%\S+) = icmp .*, (?:{LANES}|{LANES - 1})$", text, re.M))
-    latches = re.findall(r"br i1 (%[^,]+),.*!llvm.loop (!\d+)", text)
-    return any(test in last_lane and loop in unspent for test, loop in latches)
+    return module, obstacles
 
 
 @contextlib.contextmanager
-def _captured_remarks() -> Iterator[list[str]]:
-    """LLVM explains a loop that it could not vectorise on file descriptor 2, and nowhere else."""
-    reasons: list[str] = []
-    with tempfile.TemporaryFile() as capture:
+def _reordering_sums() -> Iterator[None]:
+    """LLVM takes a forced width as leave to reorder a loop's sum, and nothing else.
+
+    It then remarks on every loop that it leaves, straight to file descriptor 2.
+    """
+    with tempfile.TemporaryFile() as capture, option("force-vector-width", 0, LANES):
         original = os.dup(2)
         os.dup2(capture.fileno(), 2)
         try:
-            yield reasons
+            yield
         finally:
             os.dup2(original, 2)
             os.close(original)
             capture.seek(0)
-            for line in capture:
-                if not line.startswith(b"remark: "):
-                    os.write(2, line)  # another thread's
-                elif reason := line.decode().partition("loop not vectorized: ")[2].strip():
-                    reasons.append(reason)
+            os.write(2, b"".join(line for line in capture if not line.startswith(b"remark: ")))
+
+
+def _is_pure(name: str) -> bool:
+    if name.startswith("llvm."):
+        return not re.match(r"llvm\.(mem|lifetime|assume|experimental|stack|trap|prefetch)", name)
+    return name.startswith((PIECE, READABLE)) or name in PURE_LIBM.split()
 
 
 def undefined(module: Any) -> list[str]:
@@ -213,8 +222,11 @@ def assemble(module: Any, exported: Callable[[str], bool]) -> tuple[bytes, list[
     """Step 3, once the pieces are linked. Also returns the symbols needed from Numba."""
     text = define_readable(str(module))
     # LLVM would turn `x[i] = where(c, y, x[i])` into a masked store, which crawls on AMD.
+    chosen = set(re.findall(rf"^  (\S+) = select <{LANES} x i1>", text, re.M))
     text = re.sub(
-        rf"store (?=<{LANES} x double> %\S+ ptr \S+ align 8, !alias)", "store volatile ", text
+        rf"store (<{LANES} x \w+> (%\S+), ptr)",
+        lambda store: f"store volatile {store[1]}" if store[2] in chosen else store[0],
+        text,
     )
     module = llvm.parse_assembly(text)
     _hide(module, exported, inline=_is_small)
@@ -224,7 +236,7 @@ def assemble(module: Any, exported: Callable[[str], bool]) -> tuple[bytes, list[
     module.link_in(llvm.parse_assembly("@room = global i8 1, align 4096"))
     module.verify()
     variables = [v.name for v in module.global_variables if v.is_declaration]
-    needed = [n for n in undefined(module) + variables if n not in _LIBC or n.startswith("numba_")]
+    needed = [n for n in undefined(module) + variables if n not in _LIBC]
     if needed == [_DESTRUCTOR]:  # nothing makes a block of Numba's own, so Numba need not load
         module.link_in(llvm.parse_assembly(f"define void @{needed.pop()}(ptr) {{ ret void }}"))
     with option(*_BRANCHING) if module.triple.startswith("x86") else contextlib.nullcontext():

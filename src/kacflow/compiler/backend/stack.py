@@ -7,14 +7,13 @@ again. In SSA form, such a survivor has to pass through memory or through a phi 
 import re
 from collections import defaultdict
 
+from kacflow.compiler.widening.listing import FORWARDS, LABEL, NAME, walk
+
 _MOST_BYTES = 4096
-_NAME = r'%(?:"[^"]+"|[\w.$-]+)'
-_MALLOC = re.compile(rf"  ({_NAME}) = .*call .*@malloc\(i64 (\d+)\)")
-_RELEASE = re.compile(rf".*call void @(?:free|NRT_MemInfo_call_dtor)\(ptr (?:\w+ )*({_NAME})\)")
-_DEFINITION = re.compile(rf"  ({_NAME}) = (\w+)")
-_LABEL = re.compile(r'("[^"]+"|[\w.$-]+):')
-_FORWARDS = "getelementptr", "phi", "select", "freeze"
-_HARMLESS = re.compile(rf"  (?:{_NAME} = (?:load|icmp) |store (?!ptr )|.*call void @llvm\.mem)")
+_MALLOC = re.compile(rf"  ({NAME}) = .*call .*@malloc\(i64 (\d+)\)")
+_RELEASE = re.compile(rf".*call void @(?:free|NRT_MemInfo_call_dtor)\(ptr (?:\w+ )*({NAME})\)")
+_DEFINITION = re.compile(rf"  ({NAME}) = (\w+)")
+_HARMLESS = re.compile(rf"  (?:{NAME} = (?:load|icmp) |store (?!ptr )|.*call void @llvm\.mem)")
 
 
 def move_to_stack(function: str) -> str:
@@ -57,18 +56,18 @@ class _Flow:
         successors: dict[str, list[str]] = defaultdict(list)
         block = entry = ""
         for line in lines[1:]:
-            if label := _LABEL.match(line):
+            if label := LABEL.match(line):
                 block = f"%{label[1]}"
             elif line.startswith("  "):
                 entry = entry if successors else block
-                successors[block] += re.findall(rf"label ({_NAME})", line)
+                successors[block] += re.findall(rf"label ({NAME})", line)
                 defined = _DEFINITION.match(line)
-                operands = re.findall(_NAME, line)[bool(defined) :]
+                operands = re.findall(NAME, line)[bool(defined) :]
                 for operand in operands:
                     self._uses[operand].append((line, block))
-                if defined and defined[2] in _FORWARDS:
-                    self._inputs[defined[1]] = re.findall(rf"(?:ptr|\[) ({_NAME})", line)
-        self._loop_heads = _loop_heads(successors, entry)
+                if defined and defined[2] in FORWARDS:
+                    self._inputs[defined[1]] = re.findall(rf"(?:ptr|\[) ({NAME})", line)
+        self._loop_heads = {head for _, head in walk(successors, entry)[1]}
 
     def derived_from(self, site: str) -> set[str]:
         found, pending = {site}, [site]
@@ -83,7 +82,7 @@ class _Flow:
     def escapes(self, values: set[str]) -> bool:
         for line, block in (use for value in values for use in self._uses[value]):
             defined = _DEFINITION.match(line)
-            if defined and defined[2] in _FORWARDS:
+            if defined and defined[2] in FORWARDS:
                 if defined[2] == "phi" and block in self._loop_heads:
                     return True
             elif not (_HARMLESS.match(line) or _RELEASE.match(line)):
@@ -97,18 +96,3 @@ class _Flow:
             seen |= fresh
             pending += fresh
         return seen - self._inputs.keys()
-
-
-def _loop_heads(successors: dict[str, list[str]], entry: str) -> set[str]:
-    """The blocks that a depth-first walk comes back to. Every cycle has one."""
-    heads, seen, path = set(), {entry}, {entry: iter(successors[entry])}
-    while path:
-        following = next(path[next(reversed(path))], None)
-        if following is None:
-            path.popitem()
-        elif following in path:
-            heads.add(following)
-        elif following not in seen:
-            seen.add(following)
-            path[following] = iter(successors[following])
-    return heads

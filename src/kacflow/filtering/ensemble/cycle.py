@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kacflow.compiler.forms import Form
+from kacflow.compiler.stirling import HALF_LOG_TWO_PI
 from kacflow.errors import AccuracyError, ExtinctionError, ModelError
 from kacflow.filtering.ensemble import analysis
 from kacflow.filtering.ensemble.analysis import Innovation
@@ -15,7 +16,6 @@ from kacflow.filtering.ensemble.members import EnsembleProgram, Members
 from kacflow.filtering.ensemble.workers import Workers
 from kacflow.filtering.forecasting import Ahead
 from kacflow.laws.continuous import wrap_angle
-from kacflow.laws.special import HALF_LOG_TWO_PI
 from kacflow.laws.streams import child_seed
 
 _LEAST_DRAWS = 1000  # of an observation, for its quantiles

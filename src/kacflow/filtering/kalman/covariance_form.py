@@ -13,6 +13,7 @@ import numpy as np
 from kacflow.compiler.memory import Floats, address_of, local_floats, offset
 from kacflow.compiler.native import Library, compile_functions
 from kacflow.compiler.primitives import LANES
+from kacflow.compiler.stirling import HALF_LOG_TWO_PI
 from kacflow.filtering.kalman.dense import (
     arithmetic,
     find_reach,
@@ -23,7 +24,6 @@ from kacflow.filtering.kalman.dense import (
 )
 from kacflow.filtering.kalman.sources import LINKS, MOMENTS, Notes, clear, copy
 from kacflow.filtering.kalman.system import Batch, moves_before
-from kacflow.laws.special import HALF_LOG_TWO_PI
 
 MOST_CANCELLATION = 1e5  # how much smaller than its terms a variance may be
 _SETTLED = 4e-15  # a relative change in the covariance that is rounding error

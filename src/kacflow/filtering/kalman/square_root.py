@@ -5,6 +5,7 @@ import math
 
 from kacflow.compiler.memory import Floats, Record, offset
 from kacflow.compiler.native import Library, compile_functions
+from kacflow.compiler.stirling import HALF_LOG_TWO_PI
 from kacflow.filtering.kalman.sources import (
     DIFFUSE_ROUNDING,
     FINITE_ROUNDING,
@@ -24,7 +25,6 @@ from kacflow.filtering.kalman.sources import (
     transform,
 )
 from kacflow.filtering.kalman.system import Batch, moves_before
-from kacflow.laws.special import HALF_LOG_TWO_PI
 
 _ON_SUPPORT = 1e-9  # relative distance from a value with no variance that is rounding error
 PREDICTED, FILTERED = 1, 2

@@ -11,9 +11,9 @@ import numpy as np
 from kacflow import laws
 from kacflow.compiler.forms import Form, numbers_in
 from kacflow.compiler.primitives import Real, exp, floor, log, log1p, where
+from kacflow.compiler.stirling import HALF_LOG_TWO_PI
 from kacflow.errors import ModelError
 from kacflow.laws.law import width
-from kacflow.laws.special import HALF_LOG_TWO_PI
 
 _POSITIVE = laws.Exponential, laws.Gamma, laws.InverseGamma, laws.LogNormal
 
