@@ -1,6 +1,6 @@
 """Time every public function and command at three sizes, and show how time and memory grow.
 
-Each job has a process of its own. Run it twice, since compiling adds to the memory.
+Each job has a process of its own. Run it twice, since the first run's figures include compiling.
 """
 
 import argparse
@@ -38,7 +38,7 @@ sys.exit(status != 0)
 def call(job, size):
     """Seconds, CPU seconds and peak bytes. Quick calls are repeated, and the best counts."""
     work, times = job.prepare(size), []
-    while len(times) < 5 and sum(seconds for seconds, _ in times) < 0.1:
+    while len(times) < 5 and sum(seconds for seconds, _ in times) < 0.15:
         start, cpu_start = time.perf_counter(), time.process_time()
         work()
         times.append((time.perf_counter() - start, time.process_time() - cpu_start))

@@ -229,9 +229,9 @@ JOBS = {
     "fit, particles": on_rows(50, kac.fit, VOLATILITY, small=20, free=["mu"], **SEED),
     "fit, gibbs": on_rows(30, kac.fit, VOLATILITY, method="gibbs", free=["mu"], **SEED),
     "fit, smc2": on_rows(
-        20, kac.fit, VOLATILITY, method="smc2", free=["mu"], priors=PRIORS, **SEED
+        10, kac.fit, VOLATILITY, small=5, method="smc2", free=["mu"], priors=PRIORS, **SEED
     ),
-    "fit, ensemble": on_rows(10, kac.fit, LORENZ, free=["noise_sd"], **SEED),
+    "fit, ensemble": on_rows(2, kac.fit, LORENZ, small=2, free=["noise_sd"], **SEED),
     "Fit: smooth": after(1000, kac.fit, LEVEL, lambda fit: fit.smooth(), small=50),
     "Fit: save, load": after(1000, kac.fit, LEVEL, save_and_load, small=50),
     "iterated_filtering": on_rows(20, kac.iterated_filtering, VOLATILITY, **FEW),
@@ -286,7 +286,7 @@ JOBS = {
     ),
     "sample, Target": sized(20, 200, "rows", partial(kac.sample, **FEW), logistic),
     "sample, metropolis": sized(
-        20, 50, "rows", partial(kac.sample, method="metropolis", **SEED), logistic
+        10, 20, "rows", partial(kac.sample, method="metropolis", **SEED), logistic
     ),
     "gibbs_measure, gibbs_matrix, metropolis_matrix": sized(
         9, 100_000, "entries", lambda given: finite_matrices(*given), chain
