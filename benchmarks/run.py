@@ -11,7 +11,17 @@ from agreement import disagreements, pooled
 from cases import CASES, Contest
 from datasets import MissingData
 from environments import BenchmarkError, environment_of
-from families import annealing, approximation, cluster, exact, fitting, fractals, nonlinear, tables
+from families import (
+    annealing,
+    approximation,
+    cluster,
+    exact,
+    fitting,
+    fractals,
+    nonlinear,
+    styles,
+    tables,
+)
 from measuring import Bench
 from solo import SOLO_CASES
 
@@ -22,7 +32,7 @@ CASES |= approximation.CASES | fractals.CASES
 SOLO_CASES |= approximation.SOLO_CASES
 CASES |= fitting.CASES
 SOLO_CASES |= fitting.SOLO_CASES
-CASES |= exact.CASES | nonlinear.CASES | tables.CASES
+CASES |= exact.CASES | nonlinear.CASES | tables.CASES | styles.CASES
 
 
 def parse_arguments():

@@ -19,7 +19,11 @@ def systematic(key, weights):
     return jnp.cumsum(jnp.zeros(n, jnp.int32).at[ends].add(1, mode="drop"))
 
 
-def particle_filter(model, n_particles, ess_threshold, key, ys):
+def _mean_square(weights, field):
+    return (weights * field) @ field if field.ndim == 1 else weights @ field**2
+
+
+def particle_filter(model, n_particles, ess_threshold, key, ys, noise=noise, levels=()):
     def weigh(x, log_weights, y):
         log_weights += model.log_observation(x, y)
         top = log_weights.max()
@@ -28,9 +32,12 @@ def particle_filter(model, n_particles, ess_threshold, key, ys):
         weights /= total
         log_total = top + jnp.log(total)
         mean = jnp.stack([weights @ field for field in x])
-        square = jnp.stack([(weights * field) @ field for field in x])
+        square = jnp.stack([_mean_square(weights, field) for field in x])
         ess = 1 / (weights @ weights)
         summary = log_total, mean, jnp.sqrt(square - mean**2), ess
+        if levels:
+            values, shares = jax.lax.sort_key_val(x[0], weights)
+            summary += (values[jnp.searchsorted(jnp.cumsum(shares), jnp.array(levels))],)
         return (x, log_weights - log_total, weights, ess), summary
 
     uniform = jnp.full(n_particles, -jnp.log(n_particles))
@@ -55,13 +62,14 @@ def particle_filter(model, n_particles, ess_threshold, key, ys):
     keys = jax.random.split(key, (len(ys), 2))
     carry, first = weigh(model.initial(noise(model, keys[0, 0], n_particles)), uniform, ys[0])
     _, rest = jax.lax.scan(step, carry, (keys[1:], jnp.arange(len(ys) - 1), ys[1:]))
-    shares, mean, sd, ess = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, rest)
-    return shares.sum(), mean, sd, ess
+    shares, *summaries = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, rest)
+    return shares.sum(), *summaries
 
 
-def bootstrap(model, ys, n_particles, ess_threshold):
+def bootstrap(model, ys, n_particles, ess_threshold, **options):
     def drawing_from(generator):
-        run = compiled(partial(particle_filter, model, n_particles, ess_threshold), ys, generator)
+        whole = partial(particle_filter, model, n_particles, ess_threshold, **options)
+        run = compiled(whole, ys, generator)
         # Picking the result outside the compiled program keeps XLA from dropping the moments.
         return lambda seed: run(seed)[0]
 
