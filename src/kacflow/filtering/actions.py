@@ -1,5 +1,6 @@
 """What each of a model's methods does to one particle, in the shape that `sweep` takes."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ class Forms(NamedTuple):
     data: Form  # a row as `log_observation` and the proposals see it
 
 
+@functools.cache  # so that the actions share its compiled code
 def copied(form: Form) -> Callable[[Floats, Floats], Any]:
     """A method may write to the arrays that it is given, so it gets them from a copy."""
     size = form.size

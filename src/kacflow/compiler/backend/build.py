@@ -1,10 +1,12 @@
 """Compile entry points into a cache entry."""
 
+import contextlib
+import gc
 import importlib
 import inspect
 import typing
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -36,7 +38,7 @@ def build_with(
     make: Callable[[Any], cache.Entry], fingerprint: Fingerprint
 ) -> tuple[cache.Entry, bool]:
     """`build`, for any way to make an entry with a typing context."""
-    with global_compiler_lock, target_override(NAME), warnings.catch_warnings():
+    with global_compiler_lock, target_override(NAME), warnings.catch_warnings(), _no_collection():
         warnings.simplefilter("ignore", errors.NumbaWarning)
         context = begin_edition()
         TARGET.target_context.refresh()
@@ -50,6 +52,18 @@ def build_with(
                 raise
             raise compile_error(error, context.failures) from error
         return entry, all(v is not NotImplemented and fingerprint.covers(v) for v in context.used)
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Numba makes many objects, and the collector would search the whole heap again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _is_entry(name: str) -> bool:

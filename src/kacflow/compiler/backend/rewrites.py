@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import compiler, ir, types, untyped_passes
+from numba.core import compiler, ir, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, register_pass
 
 from kacflow.compiler.backend import guards
@@ -156,12 +156,23 @@ def _as_pass(change: Callable[[Any], None]) -> Any:
 _BEFORE, _AFTER = _as_pass(_before_inlining), _as_pass(_after_inlining)
 
 
+def _spare_passes(passes: Any, code: pytypes.CodeType) -> None:
+    """Our own code needs no `with`, no fused array expressions and no checks between passes."""
+    spared = [untyped_passes.WithLifting, typed_passes.NopythonRewrites]
+    if not any(map(inspect.iscode, code.co_consts)):
+        spared.append(untyped_passes.InlineClosureLikes)
+        passes._ENFORCING = False
+    passes.passes = [entry for entry in passes.passes if entry[0] not in spared]
+
+
 class Pipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         if is_model_code(self.state.func_id.func):
             adapt_bytecode(self.state)
             passes.add_pass_after(_AFTER, untyped_passes.InlineClosureLikes)
+        else:
+            _spare_passes(passes, self.state.func_id.code)
         passes.add_pass_after(_BEFORE, untyped_passes.IRProcessing)
         passes.finalize()
         return [passes]
