@@ -289,7 +289,8 @@ def exp_of_product(y: Real, high: Real, low: Real) -> Real:
 
 
 def is_normal(x: Real) -> Mask:
-    return (x >= _SMALLEST_NORMAL) & (x < math.inf)
+    # With the exact limits, LLVM would test the bits, which takes longer.
+    return (x >= 1e-307) & (x <= 1e308)
 
 
 def pow(x: Real, y: Real) -> Real:

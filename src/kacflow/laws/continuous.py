@@ -170,8 +170,8 @@ class Exponential(Law):
 def _gamma_factors(shape: Real, rng: Stream) -> tuple[Real, Real]:
     """G and L, such that G exp(L) is gamma with this shape. L is 0 unless shape < 1."""
     small = shape < 1
-    log_boost = where(small, log_in_range(rng.next_uniform()) * (1.0 / shape), 0.0)
-    return standard_gamma(where(small, shape + 1.0, shape), rng.word()), log_boost
+    factor = standard_gamma(where(small, shape + 1.0, shape), rng.word(), rng.word())
+    return factor, log_in_range(rng.next_uniform()) * (1.0 / shape) if small else 0.0
 
 
 def _at_zero(shape: Real, log_limit: Real) -> Real:
@@ -191,7 +191,7 @@ class Gamma(Law):
 
     def draw(self, rng: Stream) -> Any:
         factor, log_boost = _gamma_factors(self.shape, rng)
-        return self.scale * factor * exp(log_boost)
+        return self.scale * factor * (exp(log_boost) if self.shape < 1 else 1.0)
 
     def score(self, y: Real) -> Any:
         inside = log_poisson(self.shape, y / self.scale) + log(self.shape) - log(y)

@@ -1,6 +1,6 @@
 """Exact samplers with loops, written so that all lanes go through them together.
 
-Each is a pure function of its parameters and of one random word, from which it derives as many
+Each is a pure function of its parameters and of a random word or two, from which it derives as many
 more as it needs. Lanes with meaningless parameters may be passed in, so every loop is bounded.
 """
 
@@ -17,6 +17,7 @@ from kacflow.compiler.primitives import (
     log,
     log1p,
     multiply_add,
+    redo,
     sqrt,
     where,
 )
@@ -30,22 +31,32 @@ _MOST_STEPS = 256  # 15 standard deviations above that mean
 _MOST_TRIES = 200  # each succeeds with probability above 0.7
 
 
-@lanewise
-def standard_gamma(shape: Real, key: Word) -> Real:
-    """Marsaglia and Tsang's method, for shape >= 1."""
+def _cubed_normal(shape: Real, key: Word) -> tuple[Real, Real, Real]:
+    """Marsaglia and Tsang's candidate d (1 + t)^3, with d and t."""
     d = shape - 1.0 / 3.0
-    c = 1.0 / sqrt(9.0 * d)
-    result = -abs(d)
+    t = standard_normal(key) * (1.0 / sqrt(9.0 * d))
+    return d * (1.0 + t) * (1.0 + t) * (1.0 + t), d, t
+
+
+@lanewise
+def standard_gamma(shape: Real, key: Word, other_key: Word) -> Real:
+    """For shape >= 1, from two words."""
+    candidate, d, t = _cubed_normal(shape, key)
+    # The log of the chance to accept is at least -3/4 d t^4 / min(1, 1 + t), and little more.
+    room = (1.0 - to_uniform(other_key)) * where(t < 0.0, 1.0 + t, 1.0)
+    is_doubtful = room <= 0.75 * d * (t * t) * (t * t)
+    return redo(is_doubtful, candidate, gamma_by_rejection, shape, key, other_key)
+
+
+def gamma_by_rejection(shape: Real, key: Word, other_key: Word) -> Real:
+    """The whole method, for one lane."""
+    uniform = to_uniform(other_key)
     for trial in range(_MOST_TRIES):
-        x = standard_normal(keyed_word(key, 2 * trial + 1))
-        root = multiply_add(c, x, 1.0)
-        candidate = d * root * root * root
-        bound = 0.5 * x * x - deviance(d, where(root > 0.0, candidate, d))
-        accepted = (root > 0.0) & (log(keyed_uniform(key, 2 * trial + 2)) < bound)
-        result = where((result < 0.0) & accepted, candidate, result)
-        if not any_lane(result < 0.0):
+        candidate, d, t = _cubed_normal(shape, key)
+        if t > -1.0 and log(uniform) < 4.5 * d * t * t - deviance(d, candidate):
             break
-    return result
+        key, uniform = keyed_word(other_key, 2 * trial + 1), keyed_uniform(other_key, 2 * trial + 2)
+    return candidate
 
 
 def _invert(wanted: Mask, first: Real, a: Real, b: Real, key: Word) -> Real:

@@ -5,15 +5,21 @@ Differences of log-gamma functions cancel badly; here the large terms never appe
 
 import math
 
-from kacflow.compiler.primitives import Real, exp, log, log1p, where
+from kacflow.compiler.primitives import Real, any_lane, exp, log, log1p, log_of_scale, where
 from kacflow.compiler.stirling import HALF_LOG_TWO_PI, stirling_error
+
+_CANCELS_FROM = 500.0  # up to this count, a difference of logarithms loses under 1e-12
 
 
 def deviance(x: Real, mean: Real) -> Real:
     """x log(x / mean) + mean - x, for x > 0."""
     excess = x - mean
-    size = log1p(abs(excess) / where(excess > 0.0, mean, x))
-    return x * where(excess > 0.0, size, -size) - excess
+    # Nearly always x is data, and its logarithm is taken once for all particles.
+    plain = x * (log(x) - log_of_scale(mean)) - excess
+    if any_lane(x > _CANCELS_FROM):
+        size = log1p(abs(excess) / where(excess > 0.0, mean, x))
+        return where(x > _CANCELS_FROM, x * where(excess > 0.0, size, -size) - excess, plain)
+    return plain
 
 
 def log_poisson(x: Real, mean: Real) -> Real:

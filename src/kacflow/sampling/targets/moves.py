@@ -51,7 +51,7 @@ def _uniform(columns: Floats, results: Floats, rng: Generator, given: Any) -> No
 
 
 def _gamma(columns: Floats, results: Floats, rng: Generator, shape: Any) -> None:
-    results[0] = standard_gamma(shape, rng.word())
+    results[0] = standard_gamma(shape, rng.word(), rng.word())
 
 
 fill_uniform = sweep(_uniform, 0, range(1))
