@@ -65,6 +65,7 @@ def test_the_defaults_track_the_truth_with_a_fair_spread(variant):
     assert 0.8 < run.sd[100:].mean() / rmse(run, TRUTH[:400], 100) < 1.5
 
 
+@pytest.mark.slow
 def test_a_thousand_variables():
     truth, ys = experiment(150, 1000)
     run = kac.ensemble_filter(MODEL.replace(n_variables=1000), ys, seed=1)

@@ -61,7 +61,7 @@ CASES = [
     (Driven(), {"covariates": U, "times": DATES, "unit": "week"}),
     (Driven(), {"times": TIMES, "t0": 0, "dt": 0.7, **GRID}),
     (Driven(), {"times": TIMES, "dt": 0.7, "interpolation": "linear", **GRID}),
-    (Plain(), {"times": [0, 1, 1, 4, 5, 7], "dt": 1}),
+    pytest.param(Plain(), {"times": [0, 1, 1, 4, 5, 7], "dt": 1}, marks=pytest.mark.slow),
     pytest.param(Bucy(), {"times": TIMES, "t0": 0}, marks=pytest.mark.slow),
     (kac.models.AR1(c=2, tau=2), {"times": TIMES, "t0": 0}),
     (kac.models.LocalLevel(initial_sd=2), {"times": DATES}),
@@ -114,6 +114,7 @@ def test_compiled_matrices_are_those_of_python(model, timing, n_compiled, monkey
     assert sum(parts is not None for parts in answers) == n_compiled
 
 
+@pytest.mark.slow
 def test_simulated_observations_have_the_predicted_law():
     model, timing = CASES[4]
     y = kac.simulate(model, 6, n_paths=20_000, seed=1, **timing).observations
