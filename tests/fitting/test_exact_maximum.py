@@ -109,9 +109,10 @@ def test_parameters_that_only_count_together_get_intervals_without_end():
     )
 
 
-def test_a_likelihood_without_a_peak_is_not_called_converged():
-    with pytest.warns(kac.ConvergenceWarning, match="rises without limit"):
-        assert not kac.fit(LocalLevel, np.full(20, 3.0)).converged
+@pytest.mark.parametrize("model", [LocalLevel, AR1])
+def test_a_likelihood_without_a_peak_is_not_called_converged(model):
+    with pytest.warns(kac.ConvergenceWarning, match="exactly, so the likelihood rises without"):
+        assert not kac.fit(model, np.full(50, 5.0)).converged
 
 
 def test_the_higher_of_two_hills_wins_and_the_other_is_named():

@@ -9,10 +9,20 @@ from statistics_checks import assert_mean_is, assert_within_error
 
 import kacflow as kac
 from kacflow.fitting.iterated import can_wander
+from kacflow.fitting.limits import find_barriers, held_at_ends
+from kacflow.fitting.newton import Peak
 from kacflow.fitting.setup import Choices, set_up
 from kacflow.fitting.surface import Surface
 
 FREE = ["a", "tau"]
+
+
+class Reported(Arrivals):
+    rates: np.ndarray = kac.param([1.0, 1.0], low=0)
+
+    def transition(self, x, rng, dt, u):
+        new = rng.poisson((self.rates[0] + self.rates[1] * u) * dt)
+        return x._replace(total=x.total + new, cases=x.cases + new)
 
 
 @pytest.fixture(scope="module")
@@ -90,13 +100,6 @@ def test_iterated_filtering_alone_climbs_from_afar(series, by_kalman):
 
 
 def test_a_simulator_with_counters_covariates_and_uneven_times():
-    class Reported(Arrivals):
-        rates: np.ndarray = kac.param([1.0, 1.0], low=0)
-
-        def transition(self, x, rng, dt, u):
-            new = rng.poisson((self.rates[0] + self.rates[1] * u) * dt)
-            return x._replace(total=x.total + new, cases=x.cases + new)
-
     rng = np.random.default_rng(3)
     gaps, u = rng.uniform(0.5, 2, 30), rng.integers(0, 2, 31).astype(float)
     times = np.append(0, gaps.cumsum())
@@ -152,11 +155,43 @@ def test_values_that_make_the_model_fail_are_passed_over_but_a_failing_start_is_
 
 
 def test_data_that_no_values_explain_is_an_error():
-    class Reported(Arrivals):
-        unused: float = 1.0
-
     with pytest.raises(kac.ExtinctionError, match="zero likelihood"):
-        kac.fit(Reported, [np.nan, 3, 1], covariates=[0, 0, 0], seed=1)
+        kac.fit(Reported, [3, 1, 2], free="rates", covariates=[0, 0, 0], dt=1, seed=1)
+
+
+def test_a_noise_that_heads_for_zero_ends_the_search_and_is_named(monkeypatch):
+    monkeypatch.setattr("kacflow.fitting.search._MOVES_A_RUN", 0)
+    y = np.cumsum(3.5 * np.sin(np.linspace(0, np.pi, 16)) ** 2)
+    assert kac.fit(Line(a=1).exact(), y, free="tau").estimate["tau"] < 1e-3
+    with pytest.warns(kac.ConvergenceWarning, match="cannot follow the data at a lower tau"):
+        fit = kac.fit(Line(a=1), y, free="tau", n_starts=1, seed=1)
+    assert fit.low["tau"] == 0
+    assert math.isnan(fit.se["tau"])
+
+
+@pytest.mark.parametrize(("growth", "wanted"), [(0, []), (3, [(1, -1)])])
+def test_noise_is_a_barrier_only_if_it_grows_before_the_likelihood_falls(growth, wanted):
+    rng = np.random.default_rng(1)
+
+    def objective(points):
+        x, y = points.T
+        noise = 0.8 * np.exp(-growth * y / 8)
+        return -(x**2) / 2 - (y if growth else y**2 / 2) + rng.normal(-(noise**2) / 2, noise)
+
+    assert find_barriers(objective, np.zeros(2), np.ones(2), 0.8) == wanted
+
+
+def test_a_parameter_at_its_bound_is_held_but_one_on_a_ridge_is_not():
+    rng = np.random.default_rng(1)
+
+    def objective(points):
+        x, y, z = points.T
+        return -np.exp(x) - (y - z) ** 2 / 2 + rng.normal(0, 0.35, len(x))
+
+    curvature = np.array([[0.1, 0.2, -0.2], [0.2, 1, -1], [-0.2, -1, 1]])
+    peak = Peak(np.array([-8.0, 0, 0]), 0.0, curvature, True)
+    held = held_at_ends(objective, peak, np.ones(3, bool), 0.35)
+    assert held.curvature.tolist() == [[0, 0, 0], [0, 1, -1], [0, -1, 1]]
 
 
 @pytest.mark.slow

@@ -159,6 +159,11 @@ class Likelihood:
         return noise
 
 
+def log_mean(values: np.ndarray) -> Any:
+    """Of runs along the last axis, averaged as likelihoods, in which they have no bias."""
+    return np.logaddexp.reduce(values, axis=-1) - math.log(values.shape[-1])
+
+
 def _new_scorer(setup: Setup) -> Scorer:
     if setup.device == "cuda":
         from kacflow.fitting.on_gpu import Fleet

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kacflow.fitting.likelihood import Likelihood
+from kacflow.fitting.limits import held_at_ends, reproduces_data
 from kacflow.fitting.newton import Peak
 from kacflow.fitting.outcome import Outcome, unfinished
 from kacflow.fitting.profiles import Profiler
@@ -16,6 +17,7 @@ from kacflow.fitting.unknowns import Unknowns
 
 CONFIDENCE, Z = 0.95, 1.959963984540054
 _FLAT = 3.0  # the error of a logarithm or a logit that says nothing
+_SLIGHT = 1.0  # a curvature that noise may give a logarithm or a logit at its end
 _PROFILE_MOVES = 2_500_000  # of one run; profiles take many more runs than a peak does
 _RIVAL = 2.0  # a peak this little lower is worth a word
 _SINGULAR = 1e-7  # a bend, among coordinates that each bend by 1, that is rounding error
@@ -66,7 +68,7 @@ class Maximiser:
         self._search, self._likelihood = Search(likelihood, rng, n_starts), likelihood
         self._unknowns, self._profiles_all = likelihood.setup.unknowns, profile
         self._profiled: dict[int, tuple[float, float]] = {}
-        self._is_done = False
+        self._is_done = self._is_unbounded = False
         if earlier is not None and earlier.state:
             search, state = self._search, earlier.state
             search.peak = Peak(np.array(state["point"]), 0.0, np.array(state["curvature"]), False)
@@ -88,11 +90,19 @@ class Maximiser:
             search.widths = np.where(
                 self._unknowns.is_bounded, 1.0, np.minimum(1e3 * errors, sizes)
             )
+            self._is_unbounded = reproduces_data(likelihood, search.peak, search.rng)
+            self._hold_at_ends(search.peak)
         elif not search.runaway:
             search.refine()
-            if not search.is_stuck:
+            if not (search.is_stuck or search.barriers):
+                self._hold_at_ends(search.peak)
                 self._profile(search.peak)
         self._is_done = True
+
+    def _hold_at_ends(self, peak: Peak) -> None:
+        search = self._search
+        suspects = self._unknowns.is_bounded & (peak.curvature.diagonal() < _SLIGHT)
+        search.peak = held_at_ends(search.objective, peak, suspects, search.noise)
 
     def _state(self) -> dict[str, Any]:
         search, peak = self._search, self._search.peak
@@ -131,6 +141,8 @@ class Maximiser:
             summary["interval"][:, j] = ends
         if is_flat.any():  # the curvature then says nothing of the errors
             summary["se"][is_flat] = math.nan
+        for j, is_up in self._barred():
+            summary["se"][j], summary["interval"][int(is_up), j] = math.nan, unknowns.ends[j][is_up]
         outcome = Outcome(
             **summary,
             monte_carlo_se=np.sqrt(noise.diagonal()) * slopes,
@@ -145,17 +157,41 @@ class Maximiser:
             outcome if self._is_done else dataclasses.replace(outcome, obstacle=obstacle or _LATE)
         )
 
+    def _barred(self) -> list[tuple[int, bool]]:
+        """Each barrier's parameter, and whether it bars higher values."""
+        first, second = self._unknowns.values(np.outer([0, 1], np.ones(self._unknowns.size)))
+        return [(j, bool(side * (second[j] - first[j]) > 0)) for j, side in self._search.barriers]
+
     def _obstacle(self, peak: Peak) -> str:
+        if self._is_unbounded:
+            return (
+                "the model can reproduce the data exactly, so the likelihood rises without limit "
+                "as the noise shrinks, and has no maximum"
+            )
+        if barred := self._barred():
+            ways = " or ".join(
+                f"{'higher' if is_up else 'lower'} {self._unknowns.labels[j]}"
+                for j, is_up in barred
+            )
+            return (
+                f"{self._likelihood.size:,} particles cannot follow the data at a {ways}, "
+                "where the likelihood may be higher still"
+            )
         if runaway := self._search.runaway:
             return f"the likelihood rises without limit as {runaway} nears an end of its range"
         if peak.is_reached:
             return ""
+        if self._search.is_stuck and self._search.lacks_particles:
+            return (
+                f"with {self._likelihood.size:,} particles the likelihood is too noisy to show its "
+                "peak. Try more particles, fewer free parameters, or a `proposal`"
+            )
         if not (self._likelihood.is_exact or self._search.is_stuck):
             return "the Monte Carlo error of the estimate was still too large"
         return "the likelihood still slopes at the best point, but no step from there gains"
 
     def _notes(self, peak: Peak, is_flat: np.ndarray) -> list[str]:
-        notes, unknowns = [], self._unknowns
+        notes, unknowns = [_PAST_A_BARRIER] if self._search.barriers else [], self._unknowns
         if is_flat.any():
             names = ", ".join(np.array(unknowns.labels)[is_flat])
             notes.append(
@@ -175,3 +211,8 @@ class Maximiser:
 
 
 _LATE = "the profile intervals were not finished"
+_PAST_A_BARRIER = (
+    "All the estimates are pulled towards values that are easy to filter. If a noise is heading "
+    "for 0, the data may not need it. Hold it at a value that you know, or give the model a "
+    "`proposal`. If the weights collapse at a few outlying rows, try laws with heavier tails."
+)

@@ -110,6 +110,8 @@ def climb(
         trial = point + step * units
         if not gain > max(_LAST_GAIN, 3 * rounding):
             is_level = bool(abs(local.slope * scales).max() < _LEVEL)
+            # A difference that is lost in the rounding of the point only seems level.
+            is_level &= bool((least * scales > 2 * np.spacing(abs(point))).all())
             if abs(step * units / scales).max() < _LEVEL:  # too short to need checking
                 return Peak(trial, local.value + gain, local.curvature, is_level)
             return Peak(point, local.value, local.curvature, is_level)

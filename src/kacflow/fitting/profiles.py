@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kacflow.filtering.estimates import to_frame
-from kacflow.fitting.likelihood import Likelihood
+from kacflow.fitting.likelihood import Likelihood, log_mean
 from kacflow.fitting.newton import Peak, climb
 from kacflow.fitting.surface import guarded_covariance
 
@@ -20,6 +20,7 @@ _STRIDE = 0.7  # between points, in the root of twice the drop: standard errors,
 _BEYOND = 12.0  # how far past both start and peak a logarithm or a logit stands for its end
 _MOST_POINTS, _MOST_RETREATS = 30, 5  # on a side
 _NEAR_NORMAL = 0.25  # standard errors, by which the end of a normal interval may be off
+_DROWNED = 1.5  # by which a typical run falls short of the runs' mean likelihood
 _REACH = 0.7  # of the points from which a noisy slope is read, in standard errors
 
 
@@ -28,8 +29,9 @@ class Profile:
     """The profile log-likelihood of one parameter, less its maximum, and the interval from it.
 
     `log_likelihood` is the profile at `values`, and `low` to `high` the interval at `confidence`.
-    An end of the interval is the end of the parameter's range if the data does not rule that out.
-    With particles, `cutoff` lies a little lower than chi-squared puts it, to cover their noise.
+    An end of the interval is the end of the parameter's range if the data does not rule that out,
+    or if noise hides whether it does. With particles, `cutoff` lies a little lower than
+    chi-squared puts it, to cover their noise.
     """
 
     name: str
@@ -73,7 +75,13 @@ class Profiler:
         self._top = peak.value if likelihood.is_exact else self._height(peak.point, 3 * self._count)
 
     def _height(self, point: np.ndarray, count: int) -> float:
-        return float(self._likelihood(np.tile(point, (count, 1)), self._rng).mean())
+        # A mean of the logarithms would fall wherever the noise grows, and end an interval there.
+        return float(log_mean(self._likelihood(np.tile(point, (count, 1)), self._rng)))
+
+    def _is_drowned(self, point: np.ndarray) -> bool:
+        """Whether the runs are so much louder than at the peak that noise may be all the drop."""
+        values = self._likelihood(np.tile(point, (2 * self._count, 1)), self._rng)
+        return bool(log_mean(values) - np.median(values) > _DROWNED + self._count * self._noise**2)
 
     def _best(self, j: int, guess: np.ndarray) -> tuple[np.ndarray, float]:
         """With coordinate j held: the point, and the root of twice its drop."""
@@ -157,6 +165,8 @@ class Profiler:
         coordinates, roots = np.array([pair for pair in met if pair[1] < math.inf]).T
         if not self._noise or len(roots) < 3:
             return float(point[j])
+        if self._is_drowned(point):
+            return math.copysign(math.inf, outside[0][j] - self._peak.point[j])
         # A line through the points near the cut, so that no single value decides.
         weights = 1 / np.hypot(self._noise / cut, 0.2 * (roots - cut) ** 2)
         slope, level = np.polyfit(coordinates - point[j], roots, 1, w=weights)

@@ -7,7 +7,8 @@ import numpy as np
 
 from kacflow.engine.executors import run_jobs, threads_per_job
 from kacflow.fitting.iterated import Cooling, can_wander, iterate
-from kacflow.fitting.likelihood import Likelihood
+from kacflow.fitting.likelihood import Likelihood, log_mean
+from kacflow.fitting.limits import Barrier, find_barriers
 from kacflow.fitting.newton import FARTHEST, Peak, climb
 from kacflow.fitting.scouting import SWEEP, scattered, scout
 from kacflow.fitting.surface import Surface, guarded_covariance
@@ -17,9 +18,12 @@ _MOST_HILLS = 4  # beyond the starts, that a valley sets apart
 _ITERATIONS, _STARTS = 20, 4
 _FIRST_WALK, _LAST_WALK = 6.0, 1.5  # standard errors, over the whole series
 ROUGH, FINE = 0.25, 0.06  # the Monte Carlo error of a peak's place, in standard errors
+_LOOSEST = 0.2  # the same, at the end of a search whose runs stay noisy
 _FINE_NOISE, _ROUGH_NOISE = 0.35, 1.2  # of one run's log-likelihood
 _MOVES_A_RUN = 10**7  # beyond which a run's noise is left as it is
-_MOST_ROUGH_STEPS = 60
+_MOST_EFFORT = 60  # batches, for a rough peak or where particles are too few
+_MOVED = 2.5  # standard errors, after which a peak is checked for barriers again
+_MOST_ASTRAY = 12  # steps in which the cubic does not fit, where particles are too few
 _SAME_HEIGHT = 0.1
 _MOST_REPLICATES = 128
 
@@ -33,6 +37,8 @@ class Search:
         The points that each start went through.
     rivals : list of Peak
         Other hills that were climbed.
+    barriers : list of Barrier
+        Where the filter's noise hides the likelihood. Any ends the search.
     """
 
     def __init__(
@@ -46,6 +52,8 @@ class Search:
         self.paths: list[np.ndarray] = []
         self.widths = np.ones(len(self.start))
         self.noise, self.has_explored, self.is_stuck = 0.0, False, False
+        self.barriers: list[Barrier] = []
+        self.lacks_particles = False
 
     def objective(self, points: np.ndarray) -> np.ndarray:
         priors = self.likelihood.setup.priors
@@ -214,7 +222,7 @@ class Search:
 
     def _heights(self, points: np.ndarray, count: int) -> np.ndarray:
         values = self.objective(points.repeat(count, axis=0)).reshape(-1, count)
-        return np.logaddexp.reduce(values, axis=1) - math.log(count)  # type: ignore[no-any-return]
+        return log_mean(values)  # type: ignore[no-any-return]
 
     def covariance(self, peak: Peak) -> np.ndarray:
         return guarded_covariance(peak.curvature, self.widths)
@@ -236,14 +244,15 @@ class Search:
         self, start: np.ndarray, covariance: np.ndarray, precision: float, is_best: bool = False
     ) -> Peak:
         surface = Surface(self.objective, start, covariance, self.widths, self.noise, precision)
-        n_steps = 0
-        while not surface.peak.is_reached and (precision < ROUGH or n_steps < _MOST_ROUGH_STEPS):
+        n_astray = 0
+        while not surface.peak.is_reached and (precision < ROUGH or surface.effort < _MOST_EFFORT):
             surface.improve(self.rng)
-            n_steps += 1
+            n_astray += surface.share_done == 0
             if is_best:
                 self.peak = surface.peak._replace(is_reached=False)
             self._watch.show("Refining" if precision < ROUGH else "Climbing", surface.share_done)
-            if self.runaway or surface.is_stuck:
+            is_lost = n_astray >= _MOST_ASTRAY or surface.effort >= _MOST_EFFORT
+            if self.runaway or surface.is_stuck or (is_lost and self.lacks_particles):
                 self.is_stuck |= is_best and precision < ROUGH
                 break
         return surface.peak
@@ -263,19 +272,40 @@ class Search:
                 break
         self.peak, self.rivals = peaks[0], peaks[1:]
 
+    def _errors_alone(self, peak: Peak) -> np.ndarray:
+        """Each coordinate's standard error, with the others held."""
+        return np.linalg.inv(self.covariance(peak)).diagonal() ** -0.5
+
+    def _meets_barriers(self, peak: Peak) -> bool:
+        errors = self._errors_alone(peak)
+        self.barriers = find_barriers(self.objective, peak.point, errors, self.noise)
+        return bool(self.barriers)
+
     def refine(self) -> None:
         """Bring a rough peak's Monte Carlo error well below its standard error."""
         assert self.peak is not None
         self.peak = self.peak._replace(is_reached=False)
-        self.noise = self.likelihood.choose_size(
-            self.peak.point[None], _FINE_NOISE, self._most_particles(), self.rng
-        )
-        self.likelihood.forget_faults()
+        likelihood, most, rough_noise = self.likelihood, self._most_particles(), self.noise
+        self.noise = likelihood.choose_size(self.peak.point[None], _FINE_NOISE, most, self.rng)
+        likelihood.forget_faults()
         # An ensemble's noise cannot be sized away, and its bias outweighs this much of it.
-        precision = ROUGH / 2 if self.likelihood.setup.likelihood == "ensemble" else FINE
+        precision = ROUGH / 2 if likelihood.setup.likelihood == "ensemble" else FINE
+        is_full = likelihood.setup.likelihood == "particle" and likelihood.size > 0.75 * most
+        self.lacks_particles = is_full and (self.noise > _FINE_NOISE or rough_noise > _ROUGH_NOISE)
+        rough = self.peak
+        if self.lacks_particles:
+            if self._meets_barriers(rough):
+                return
+            # The same holds here, so it takes no more runs than a quiet likelihood would.
+            precision = min(FINE * max(self.noise / _FINE_NOISE, 1.0), _LOOSEST)
         close = [rival for rival in self.rivals if rival.value > self.peak.value - 1 - self.noise]
         self.peak = self._settle(
             self.peak.point, self.covariance(self.peak), precision, is_best=True
         )
+        moved = abs(self.peak.point - rough.point) / self._errors_alone(rough)
+        if self.lacks_particles and moved.max() > _MOVED:
+            self.noise = likelihood.noise(self.peak.point[None], self.rng)
+            if self._meets_barriers(self.peak):
+                return
         self.rivals = [self._settle(one.point, self.covariance(one), precision) for one in close]
         self._put_highest_first(_MOST_REPLICATES)

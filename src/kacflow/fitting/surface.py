@@ -68,11 +68,17 @@ class Surface:
         self._factor = np.linalg.cholesky(self._design(self.peak.curvature))
         self._points, self._values = np.empty((0, len(start))), np.empty(0)
         self._radius, self.share_done, self._n_setbacks = _RADIUS, 0.0, 0
+        self._fewest_pairs = max(10, _monomials(len(start))[1] + 2)
 
     @property
     def is_stuck(self) -> bool:
         """As at the edge of the points that are possible."""
         return self._n_setbacks > _MOST_SETBACKS
+
+    @property
+    def effort(self) -> float:
+        """The values so far, in batches of the first size."""
+        return len(self._values) / (2 * self._fewest_pairs)
 
     def _design(self, curvature: np.ndarray) -> np.ndarray:
         return guarded_covariance(curvature / self._reach**2, self._widths)
@@ -80,7 +86,7 @@ class Surface:
     def improve(self, rng: np.random.Generator) -> None:
         """Score one more batch, and move the estimate."""
         before, n = self.peak, len(self._widths)
-        n_pairs = max(10, _monomials(n)[1] + 2, int(self.share_done > 0) * len(self._values) // 6)
+        n_pairs = max(self._fewest_pairs, int(self.share_done > 0) * len(self._values) // 6)
         offsets = rng.standard_normal((n_pairs, n)) @ self._factor.T
         points = before.point + np.vstack([offsets, -offsets])
         values = self._objective(points)
