@@ -135,8 +135,8 @@ def find_reach(reach: Floats, f: Floats, n: int, stride: int) -> None:
     """Rows i and below of F are zero before the column `reach[i]`."""
     first = n
     for i in range(n - 1, -1, -1):
-        for k in range(first - 1, -1, -1):
-            first = k if f[k * stride + i] != 0.0 else first
+        for k in range(n):  # all of them: a bound that varied would keep F out of registers
+            first = min(first, k) if f[k * stride + i] != 0.0 else first
         reach[i] = first
 
 
