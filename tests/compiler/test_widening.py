@@ -1,5 +1,6 @@
 """Lanes that run side by side, through any branches and loops, do what each does in Python."""
 
+import math
 import random
 
 import numpy as np
@@ -122,11 +123,13 @@ def long_arrays(a, n):
         x = x + 0.1 * np.roll(x, 1)
         if x[3] > 12:
             x[:20] = x[20:]
-    return np.interp(a, np.arange(7.0) / 2, TABLE) + np.linalg.norm(x) + x[int(a)]
+    return (
+        np.interp(a, np.arange(7.0) / 2, TABLE) + np.linalg.norm(x) + np.cumsum(x)[int(a)] + x.max()
+    )
 
 
 def sized_by_state(a, n):
-    return np.arange(int(a * 3) + n).sum() + 0.0 + np.ones(int(a) + n)[-1]
+    return np.arange(int(a * 3) + n).sum() + 0.0 + np.ones((int(a) + n, 3))[-1, 0]
 
 
 def test_long_arrays():
@@ -136,3 +139,39 @@ def test_long_arrays():
 def test_an_obstacle_is_named_and_changes_no_answer():
     (obstacle,) = assert_same_as_python(sized_by_state)
     assert "depends on the state" in obstacle
+
+
+PAIRS = (0.9, 0.1), (0.5, 1.0), (0.1, 2.0)
+NARROW = np.arange(1, 42, dtype=np.float32)
+FALLING, LOGS = np.array([200, 100, 50, 10], np.uint8), np.array([-np.inf, 0.0, 1.0, 1.0])
+KNOTS = np.array([0.5, 1.0, 2.0, 3.5])
+
+
+def awkward_values(a, n):
+    tables = np.interp(a, KNOTS, FALLING) + max(np.interp(a, KNOTS, LOGS), -7.0)
+    norms = np.linalg.norm(np.array([a + 1j, 2j])) + np.linalg.norm(np.array([2**33, n])) / 2**33
+    others = np.min(KNOTS * a)
+    norms += others + math.isnan(np.array([a, math.nan if a > 2 else 1.0, 3.0]).max())
+    return tables + norms + math.gcd(int(9 * a), 12) + (np.sin(np.arange(12) * a) > 0).sum()
+
+
+def parts_of_words(a, n):
+    v = NARROW.copy()
+    for i in range(n):
+        if a > i + 2:
+            v[:] = 0
+    w = v[n:][:2].copy()
+    return w[0] + 100.0 * w[1]
+
+
+def nested(a, n):
+    return PAIRS[int(a) % 3][1] * PAIRS[n % 3][0] + np.arange(6).reshape(2, 3).max()
+
+
+def test_awkward_values():
+    assert assert_same_as_python(awkward_values) == []
+
+
+@pytest.mark.parametrize("function", [parts_of_words, nested])
+def test_awkward_memory(function):
+    assert not any("cannot widen" in obstacle for obstacle in assert_same_as_python(function))

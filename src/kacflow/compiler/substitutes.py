@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kacflow.compiler import reductions
 from kacflow.compiler.forms import Form
 from kacflow.compiler.primitives import require
 from kacflow.compiler.structure import generic
@@ -131,11 +132,11 @@ def _ndtr(x: float) -> float:
 
 
 def _norm(x: Any) -> Any:
-    return np.sqrt(np.sum(x * x))
+    return np.sqrt(np.sum(np.abs(x * 1.0) ** 2))
 
 
 def _norms(x: Any, *, axis: int) -> Any:
-    return np.sqrt(np.sum(x * x, axis))
+    return np.sqrt(np.sum(np.abs(x * 1.0) ** 2, axis))
 
 
 def _interpolate(x: float, xp: Any, fp: Any) -> float:
@@ -147,14 +148,20 @@ def _interpolate(x: float, xp: Any, fp: Any) -> float:
         left += half if xp[left + half] <= x else 0
         size -= half
     right = min(left + 1, len(xp) - 1)
-    between = (fp[right] - fp[left]) / (xp[right] - xp[left]) * (x - xp[left]) + fp[left]
-    inside = fp[left] if x == xp[left] else between
-    return fp[-1] if x >= xp[-1] else fp[0] if x < xp[0] else inside  # type: ignore[no-any-return]
+    low, high = fp[left] * 1.0, fp[right] * 1.0
+    slope = (high - low) / (xp[right] * 1.0 - xp[left])
+    value = low if x == xp[left] else slope * (x * 1.0 - xp[left]) + low
+    if math.isnan(value) and not math.isnan(x):  # an end is infinite
+        value = low if low == high else slope * (x * 1.0 - xp[right]) + high
+    is_last = x >= xp[-1] or len(xp) == 1
+    return fp[-1] * 1.0 if is_last else fp[0] * 1.0 if x < xp[0] else value  # type: ignore[no-any-return]
 
 
 @generic
 def _interp(x: Form, xp: Form, fp: Form) -> Callable[..., Any]:
-    return _interpolate if x.is_number else lambda x, xp, fp: np.interp(x, xp, fp)
+    if x.is_number and xp.shape and fp.shape:
+        return _interpolate
+    return lambda x, xp, fp: np.interp(x, xp, fp)
 
 
 # By module and name; each serves the calls that fit its signature.
@@ -169,6 +176,7 @@ _SUBSTITUTES: list[tuple[str, Callable[..., Any]]] = [
     ("numpy.linalg.norm", _norms),
     ("numpy.logaddexp", _logaddexp),
     ("numpy.where", _where),
+    *reductions.FUNCTIONS.items(),
     ("scipy.special.expit", _expit),
     ("scipy.special.logit", _logit),
     ("scipy.special.ndtr", _ndtr),

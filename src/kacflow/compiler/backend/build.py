@@ -85,8 +85,7 @@ def _compile(
         kinds = argument_types(context, function)
         modules += exported(context, function, kinds, WORD, f"entry.{function.__name__}", seen)
         arities[function.__name__] = len(kinds)
-    module = optimise.simplify(optimise.link(modules, _is_entry))
-    module, obstacles = optimise.vectorise(module, reorders_sums)
+    module, obstacles = optimise.vectorise(optimise.link(modules, _is_entry), reorders_sums)
     while missing := [name for name in optimise.undefined(module) if name.startswith(PIECE)]:
         module.link_in(piece(context, missing[0]))
     code, needed = optimise.assemble(module, _is_entry)

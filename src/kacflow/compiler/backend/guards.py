@@ -6,7 +6,7 @@ from typing import Any
 
 from numba.core import analysis, ir
 
-from kacflow.compiler import substitutes
+from kacflow.compiler import reductions, substitutes
 from kacflow.compiler.backend.editing import Editor, is_expression
 from kacflow.compiler.primitives import require
 
@@ -49,6 +49,12 @@ def guard_calls(editor: Editor) -> None:
             editor.call(substitutes.check_rounding, call.args[0])
         elif substitute := substitutes.substitute_for(function, len(call.args), dict(call.kws)):
             call.func = editor.constant(substitute)
+        elif (
+            n_arguments == 0
+            and is_expression(method := editor.definition(call.func), "getattr")
+            and method.attr in reductions.METHODS
+        ):
+            call.func, call.args = editor.constant(reductions.METHODS[method.attr]), [method.value]
     # Numba would ask for the types of the functions that were replaced.
     editor.drop_unused(
         lambda value: isinstance(value, ir.Global) or is_expression(value, "getattr")

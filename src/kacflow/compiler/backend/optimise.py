@@ -101,7 +101,7 @@ def option(name: str, usual: object, ours: object) -> Iterator[None]:
         llvm.set_option("kacflow", f"-{name}={usual}")
 
 
-def simplify(module: Any) -> Any:
+def simplify(module: Any, keeps_loops: bool = False) -> Any:
     """Step 1."""
     _run(
         module, "sroa", "simplify_cfg", "always_inliner", "global_opt", "global_dead_code_eliminate"
@@ -113,8 +113,8 @@ def simplify(module: Any) -> Any:
         if function.name.startswith(APART):
             function.add_function_attribute("alwaysinline")
     _run(module, "always_inliner", "global_dead_code_eliminate")
-    module = llvm.parse_assembly(text := _declare_pure(str(module)))
-    with option(*_UNROLLING), option(*_ROUNDS) if LANE_HINT in text else contextlib.nullcontext():
+    module = llvm.parse_assembly(_declare_pure(str(module)))
+    with option(*_UNROLLING), option(*_ROUNDS) if keeps_loops else contextlib.nullcontext():
         _simplify_functions(module)
         # Each round learns the sizes of some arrays, which lets the next one remove them.
         while (moved := FUNCTION.sub(_to_stack, text := str(module))) != text:
@@ -139,16 +139,31 @@ def _declare_pure(text: str) -> str:
 
 
 def vectorise(module: Any, reorders_sums: bool = False) -> tuple[Any, list[str]]:
-    """Step 2. Also returns what kept `each_lane` loops scalar."""
-    has_lanes = LANE_HINT in str(module)
-    if has_lanes:
+    """Steps 1 and 2. Also returns what kept `each_lane` loops scalar."""
+    if LANE_HINT not in str(module):
+        return _optimised(_with_pieces(simplify(module)), False, reorders_sums), []
+    # An array that stops the lanes may yet vanish when all of its loops are unrolled.
+    for keeps_loops in True, False:
+        module = simplify(module, keeps_loops)
         _run(module, "lower_switch", "loop_simplify", "lcssa", "instruction_namer")
-    text = str(module)
-    text, n_remainders = re.subn(_REMAINDER, r"= call double @fmod(double \1, double \2)", text)
+        text, obstacles = widen(_with_pieces(module), _is_pure)
+        if not obstacles:
+            break
+    return _optimised(text, True, reorders_sums), obstacles
+
+
+def _with_pieces(module: Any) -> str:
+    """The text, calling our names for the functions of libm that have vector versions."""
+    text, n_remainders = re.subn(
+        _REMAINDER, r"= call double @fmod(double \1, double \2)", str(module)
+    )
     text += "\ndeclare double @fmod(double, double)\n" * bool(n_remainders)
     for name in REPLACEMENTS:
         text = re.sub(rf"@(llvm\.{name}\.f64|{name})\(", f"@{PIECE}{name}(", text)
-    text, obstacles = widen(text, _is_pure) if has_lanes else (text, [])
+    return text
+
+
+def _optimised(text: str, has_lanes: bool, reorders_sums: bool) -> Any:
     # Speculatable, work that all particles share can leave their loop even from under a condition.
     libm = "|".join(PURE_LIBM.split())
     text = re.sub(
@@ -179,7 +194,7 @@ def vectorise(module: Any, reorders_sums: bool = False) -> tuple[Any, list[str]]
         builder.getModulePassManager().run(module, builder)
     module.get_global_variable("kept").linkage = "internal"
     _run(module, "global_dead_code_eliminate", "strip_dead_prototype")
-    return module, obstacles
+    return module
 
 
 @contextlib.contextmanager

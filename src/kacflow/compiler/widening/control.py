@@ -15,6 +15,7 @@ from kacflow.compiler.widening.listing import FUNCTION, Instruction, Listing, Ob
 from kacflow.compiler.widening.region import LANE_HINT, Region, counts_lanes
 from kacflow.compiler.widening.values import MASK, Writer
 
+_UNKNOWN = "code of a kind that the compiler cannot widen"
 _ALL, _NONE = "splat (i1 true)", "zeroinitializer"
 
 
@@ -45,8 +46,8 @@ def _widen(
             region = Region(listing, loop, in_any_region)
             writer = Writer(region, is_pure, numbers)
             last = _Line(region, writer).write()
-        except Obstacle as obstacle:
-            obstacles.append(str(obstacle))
+        except (Obstacle, LookupError, ValueError) as error:  # the scalar loop is always right
+            obstacles.append(str(error) if isinstance(error, Obstacle) else _UNKNOWN)
             continue
         for block in loop.blocks - {loop.header}:
             del texts[block]

@@ -4,15 +4,18 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
+from kacflow.compiler.primitives import LONGEST_ON_LANES
+
 NAME = r'%(?:"[^"]+"|[\w.$-]+)'
 FUNCTION = re.compile(r"^define .*?^}", re.M | re.S)
 LABEL = re.compile(r'("[^"]+"|[\w.$-]+):')
 FORWARDS = "getelementptr", "phi", "select", "freeze"  # which hand a pointer on
 _LINE = re.compile(rf"^  (?:({NAME}) = )?(?:\w*tail )?(\w+) ?(.*?)((?:, ![\w.]+ !\d+)*)$")
-_TYPE = re.compile(r"\b(?:i\d+|double|float|ptr|void|metadata)\b|\{.*?\}|<.*?>|\[.*\]")
+_TYPE = re.compile(r"\b(?:i\d+|double|float|ptr|void|metadata)\b|\{.*?\}|<.*?>|\[[^%]*\]")
 _CONSTANT_EXPRESSION = re.compile(r"\b(?:getelementptr|inttoptr|ptrtoint|splat)\b.*|[<{].*[>}]$")
 _CASTS = {"trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp"}
 CASTS = _CASTS | {"ptrtoint", "inttoptr", "bitcast"}
+NESTED = "a tuple of tuples at an index that is not a constant; use an array"
 
 
 class Obstacle(Exception):
@@ -83,8 +86,10 @@ class Instruction:
         self.flags, first = _typed(parts[0])
         if self.opcode in ("load", "store", "select", "getelementptr"):
             self.operands = [first, *(_typed(part)[1] for part in parts[1:])]
-        elif self.opcode in ("alloca", "insertvalue", "switch") or "<" in first.type:
-            raise Obstacle("a product with a large matrix, or a value of an unusual type")
+        elif self.opcode == "insertvalue":
+            raise Obstacle(NESTED)
+        elif self.opcode == "alloca" or "<" in first.type:
+            raise Obstacle(f"a product with a matrix of over {LONGEST_ON_LANES:,} rows or columns")
         else:
             self.operands = [first, *(Operand(first.type, part) for part in parts[1:])]
         self.type = cast_to or first.type
@@ -96,7 +101,10 @@ class Instruction:
         elif self.opcode == "select":
             self.type = self.operands[1].type
         elif self.opcode == "extractvalue":
-            self.type = _split(first.type[2:-2])[int(self.operands.pop().value)]
+            if len(parts) > 2 or re.search(r".[\[{]", first.type):
+                raise Obstacle(NESTED)
+            index, inside = int(self.operands.pop().value), first.type[1:-1].strip()
+            self.type = inside.partition(" x ")[2] or _split(inside)[index]
 
 
 class Loop(NamedTuple):

@@ -16,6 +16,7 @@ from kacflow.compiler.widening.listing import (
 LANE_HINT = "llvm.loop.each_lane"
 _MOST_BYTES = 32_768  # of one lane's arrays on the stack
 _HEADER = 48  # bytes in front of an array's numbers
+NARROW = "a long array of booleans or of numbers under 64 bits, or one at a varying index"
 Edge = tuple[str, str]
 
 
@@ -51,6 +52,7 @@ class Region:
         self.inner_loops = [listing.loops[b] for b in self.order[1:] if b in listing.loops]
         self._check_ends()
         self.private = self._private_pointers(in_any_region)
+        self._check_whole_words()
         self.varying: set[str] = {self.lane}
         self.meetings: set[str] = set()
         self._partings: set[str] = set()
@@ -87,7 +89,7 @@ class Region:
         sizes = [int(size) for i in made if (size := i.operands[0].value).isdigit()]
         if max([0, *sizes]) > _HEADER + 8 * LONGEST_ON_LANES:
             raise Obstacle(f"an array of over {LONGEST_ON_LANES:,} numbers")
-        if sum(map(_size, self.slots.values())) > _MOST_BYTES:
+        if sum(_size(i.rest.partition(", align")[0]) for i in self.slots.values()) > _MOST_BYTES:
             raise Obstacle(f"arrays of over {_MOST_BYTES // 8:,} numbers in all")
 
         users = defaultdict(list)
@@ -108,8 +110,36 @@ class Region:
             if instruction.name in private and instruction.opcode in ("phi", "select"):
                 choices = {o.value for o in instruction.operands if o.type == "ptr"}
                 if not choices <= private | {"null", "undef", "poison"}:
-                    raise Obstacle("a variable that is now a parameter, now a new array; `copy` it")
+                    raise Obstacle("a variable that is now a shared array, now a new one")
         return private
+
+    def _check_whole_words(self) -> None:
+        """The lanes' arrays are interleaved word by word, so nothing may take part of a word."""
+        for i in self.listing.definitions.values():
+            if i.opcode == "getelementptr" and i.name in self.private:
+                i.parse()
+                step = _size(i.element) if len(i.operands) == 2 else _size(i.element.split()[-1])
+                if step % 8 and not all(self._is_words(o.value, set()) for o in i.operands[1:]):
+                    raise Obstacle(NARROW)
+        for i in self.instructions:
+            if "llvm.mem" in i.callee and not self._is_words(i.operands[2].value, set()):
+                raise Obstacle(NARROW)
+
+    def _is_words(self, value: str, assumed: set[str]) -> bool:
+        """Whether a number of bytes is sure to be a multiple of 8."""
+        made = self.listing.definitions.get(value)
+        if value in assumed or made is None:
+            return value in assumed or (value.lstrip("-").isdigit() and int(value) % 8 == 0)
+        if made.opcode not in ("shl", "mul", "and", "add", "sub", "or", "phi", "select", "freeze"):
+            return False
+        made.parse()
+        values = [operand.value for operand in made.operands if operand.type != "i1"]
+        if made.opcode == "shl" and values[1].isdigit() and int(values[1]) >= 3:
+            return True
+        found = (self._is_words(v, assumed | {value}) for v in values)
+        if made.opcode == "shl":
+            return next(found)
+        return any(found) if made.opcode in ("mul", "and") else all(found)
 
     def _roots(self, pointer: str) -> list[Instruction | None]:
         roots, seen, pending = [], {pointer}, [pointer]
@@ -182,6 +212,9 @@ def is_note(instruction: Instruction) -> bool:
     return instruction.callee.startswith(("llvm.lifetime", "llvm.assume"))
 
 
-def _size(slot: Instruction) -> int:
-    kind = slot.rest.partition(", align")[0]
-    return math.prod(map(int, re.findall(r"\b\d+\b", kind))) * (1 if "i8" in kind else 8)
+def _size(kind: str) -> int:
+    """In bytes, of a number, of arrays of one kind of number, or roughly of a structure."""
+    if "{" in kind:
+        return 8 * (kind.count(",") + 1)
+    bits = re.findall(r"\bi(\d+)\b", kind.partition(",")[0]) or ["32" if "float" in kind else "64"]
+    return math.prod(map(int, re.findall(r"\b\d+\b", kind))) * int(bits[0]) // 8

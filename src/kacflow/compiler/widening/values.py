@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from kacflow.compiler.primitives import LANES
-from kacflow.compiler.widening.listing import CASTS, NAME, Instruction, Obstacle, Operand
-from kacflow.compiler.widening.region import Region, is_note
+from kacflow.compiler.widening.listing import CASTS, NAME, NESTED, Instruction, Obstacle, Operand
+from kacflow.compiler.widening.region import NARROW, Region, is_note
 
 MASK = f"<{LANES} x i1>"
 WORDS = f"<{LANES} x i64>"
@@ -15,26 +15,26 @@ _DIVISIONS = "sdiv", "udiv", "srem", "urem"
 # LLVM's functions that take vectors, by the number of arguments that do.
 _ON_VECTORS = {
     **dict.fromkeys(["fabs", "sqrt", "floor", "ceil", "trunc", "rint", "round"], 1),
-    **dict.fromkeys(["abs", "is.fpclass"], 1),
+    **dict.fromkeys(["abs", "cttz", "ctlz", "is.fpclass"], 1),
     **dict.fromkeys(["copysign", "minnum", "maxnum", "minimum", "maximum"], 2),
     **dict.fromkeys(["smin", "smax", "umin", "umax", "usub.sat", "uadd.sat"], 2),
     **dict.fromkeys(["fma", "fmuladd", "fshl", "fshr"], 3),
 }
 _SIZED_BY_STATE = "an array whose size depends on the state or on a draw"
 _SHARED = "a change to something that the particles share"
-_ODD_ARRAY = "an array of booleans or small integers that is long or has a varying index"
 
 
 def wide(kind: str) -> str:
     if not re.fullmatch(r"\w+", kind):
-        raise Obstacle(_SIZED_BY_STATE)
+        raise Obstacle(_SIZED_BY_STATE if kind == "{ i64, i1 }" else NESTED)  # a checked product
     return f"<{LANES} x {kind}>"
 
 
 def _interleaved(kind: str) -> str:
-    if "{" in kind:
-        raise Obstacle("a tuple of mixed types with an index that is not a constant")
-    return re.sub(r"\b(i\d+|double|float|ptr)\b", rf"[{LANES} x \1]", kind, count=1)
+    numbers = re.compile(r"\b(i\d+|double|float|ptr)\b")
+    if "{" in kind and not {"ptr", *_EIGHT_BYTES}.issuperset(numbers.findall(kind)):
+        raise Obstacle(NARROW)
+    return numbers.sub(rf"[{LANES} x \1]", kind)
 
 
 class Writer:
@@ -156,6 +156,7 @@ class Writer:
         return self.blend(self.mask, wide(kind), vector, self._spread(kind, value))
 
     def _one_by_one(self, kind: str, template: str, *vectors: Operand) -> str:
+        results = wide(kind)
         filled = [self._filled(*vector) for vector in vectors]
         result = "poison"
         for lane in range(LANES):
@@ -168,16 +169,15 @@ class Writer:
                 self.do(text)
             else:
                 value = self.let(text)
-                result = self.let(
-                    f"insertelement {wide(kind)} {result}, {kind} {value}, i64 {lane}"
-                )
+                result = self.let(f"insertelement {results} {result}, {kind} {value}, i64 {lane}")
         return result
 
     def write(self, i: Instruction) -> None:
         varies = i.name in self.region.varying or not self.region.varying.isdisjoint(i.reads)
         is_private = not self.region.private.isdisjoint(i.reads)
-        if "volatile" in i.flags or "atomic" in i.flags or (is_private and i.opcode in CASTS):
-            raise Obstacle("an assignment between parts of arrays that may overlap")
+        shows_address = i.opcode == "inttoptr" or (is_private and i.opcode in CASTS)
+        if "volatile" in i.flags or "atomic" in i.flags or shows_address:
+            raise Obstacle("an array assigned to part of a matrix; loop over the entries")
         if i.opcode == "store":
             self._store(i, *i.operands)
         elif i.opcode == "call" and not self._is_pure(i.callee):
@@ -246,7 +246,7 @@ class Writer:
         if pointer not in self.region.private:
             return pointer in self._consecutive and kind in _EIGHT_BYTES
         if kind not in _EIGHT_BYTES:
-            raise Obstacle(_ODD_ARRAY)
+            raise Obstacle(NARROW)
         return pointer not in self.region.varying
 
     def _places(self, pointer: str) -> Operand:
@@ -266,7 +266,8 @@ class Writer:
 
     def _store(self, i: Instruction, stored: Operand, place: Operand) -> None:
         kind, pointer, value = wide(stored.type), place.value, self.all(stored)
-        if self._is_together(stored.type, pointer):
+        # Numba leaves pointers in room that nothing reads. Reading one back is an obstacle.
+        if self._is_together(stored.type.replace("ptr", "i64"), pointer):
             access = self._access(i, pointer)
             value = self.blend(self.mask, kind, value, self.let(f"load {kind}, {access}"))
             self.do(f"store {kind} {value}, {access}")
@@ -285,7 +286,7 @@ class Writer:
         elif callee == "free" and values[0] in private:
             self.do(f"call void @lanes.free({wide('ptr')} {self.all(i.operands[0])}, {mask})")
         elif not callee.startswith(("malloc", "llvm.memset", "llvm.memcpy", "llvm.memmove")):
-            raise Obstacle(f"a list, a dictionary or `np.linalg` (it calls {callee})")
+            raise Obstacle(f"a list, sorting, or a NumPy function with no vector form ({callee})")
         elif callee == "malloc":
             if varies:
                 raise Obstacle(_SIZED_BY_STATE)
