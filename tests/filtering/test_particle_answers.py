@@ -41,6 +41,15 @@ def test_spreads_predictions_and_quantiles():
         assert_mean_is([run.quantiles[level] for run in runs], exact, precision=0.004)
 
 
+def test_a_quantile_at_the_edge_of_a_bin_stays_its_own():
+    # With equal weights, a round size puts these levels exactly between two particles.
+    y, levels = [math.nan] * 400 + [0.0], (0.025, 0.975)
+    run = kac.particle_filter(Line(), y, n_particles=1000, seed=1, quantiles=levels)
+    for level in levels:
+        exact = stats.norm.ppf(level, 0, math.sqrt(4 / 3))
+        np.testing.assert_allclose(run.quantiles[level][5:-1], exact, atol=0.6)  # 6 s.e.
+
+
 def test_the_built_in_autoregression_with_a_gain():
     run = kac.particle_filter(kac.models.AR1(c=2), Y, n_particles=400_000, seed=1)
     assert_within_error(run.log_likelihood, run.log_likelihood_se, -5.838151, precision=0.006)

@@ -27,8 +27,9 @@ def find_quantiles(population: Population, column: int, worker: int) -> None:
     """For each level, the least value with at least that share of the weight at or below it."""
     n, n_levels, trace = population.n, population.n_levels, population.trace
     masses = offset(population.quantile_scratch, worker * scratch_size(n, n_levels))
-    marks, targets = offset(masses, _MOST_BINS), offset(masses, 3 * _MOST_BINS)
-    values, weights = offset(targets, n_levels), offset(targets, n_levels + n + 1)
+    marks, totals = offset(masses, _MOST_BINS), offset(masses, 2 * _MOST_BINS)
+    bins = offset(totals, _MOST_BINS)
+    values, weights = offset(bins, n_levels), offset(bins, n_levels + n + 1)
     n_bins = min(_MOST_BINS, n // 8 + 1)
     grid = grid_of(population, population.row, column, n_bins)
 
@@ -43,7 +44,12 @@ def find_quantiles(population: Population, column: int, worker: int) -> None:
         for i in range(size):
             masses[int(places[i])] += relative[i] * scale
 
-    _choose_bins(population, masses, n_bins, marks, targets)
+    total = 0.0
+    for i in range(n_bins):
+        totals[i] = total = total + masses[i]
+    for level in range(n_levels):
+        bins[level] = _first_to_reach(totals, n_bins, min(population.levels[level], total))
+        marks[int(bins[level])] = -1.0  # and later, the place after the bin's last candidate
     count = 0
     for block in range(population.n_blocks):
         states, relative, scale = _block(population, block, column)
@@ -58,7 +64,10 @@ def find_quantiles(population: Population, column: int, worker: int) -> None:
                     marks[chosen] = count = count + 1
     for level in range(n_levels):
         cell = (population.row * n_levels + level) * population.n_columns + column
-        trace.quantiles[cell] = _select(values, weights, count, targets[level])
+        own = int(bins[level])
+        size = _bring_forward(values, weights, count, own, grid)
+        target = population.levels[level] - (totals[own - 1] if own else 0.0)
+        trace.quantiles[cell] = _select(values, weights, size, target)
 
 
 Grid = tuple[float, float, int, bool]
@@ -95,25 +104,24 @@ def bin_of(value: float, grid: Grid) -> int:
     return int(_place_of(value, grid))
 
 
-def _choose_bins(
-    population: Population, masses: Floats, n_bins: int, marks: Floats, targets: Floats
-) -> None:
-    """Mark each level's bin with -1, and restate the level as a weight among those bins alone."""
-    totals, total = offset(marks, _MOST_BINS), 0.0
-    for i in range(n_bins):
-        totals[i] = total = total + masses[i]
-    for level in range(population.n_levels):
-        low, high, wanted = 0, n_bins - 1, min(population.levels[level], total)
-        while low < high:
-            middle = (low + high) // 2
-            is_enough = totals[middle] >= wanted and totals[middle] > 0
-            low, high = (low, middle) if is_enough else (middle + 1, high)
-        marks[low], targets[level] = -1.0, low
-    skipped = 0.0
-    for i in range(n_bins):
-        totals[i] = skipped = skipped + (0.0 if marks[i] else masses[i])
-    for level in range(population.n_levels):
-        targets[level] = population.levels[level] - totals[int(targets[level])]
+def _first_to_reach(totals: Floats, n_bins: int, wanted: float) -> int:
+    low, high = 0, n_bins - 1
+    while low < high:
+        middle = (low + high) // 2
+        is_enough = totals[middle] >= wanted and totals[middle] > 0
+        low, high = (low, middle) if is_enough else (middle + 1, high)
+    return low
+
+
+def _bring_forward(values: Floats, weights: Floats, count: int, own: int, grid: Grid) -> int:
+    """Put one bin's candidates first, so that rounding cannot lead the search into another's."""
+    size = 0
+    for i in range(count):
+        if bin_of(values[i], grid) == own:
+            values[i], values[size] = values[size], values[i]
+            weights[i], weights[size] = weights[size], weights[i]
+            size += 1
+    return size
 
 
 def _select(values: Floats, weights: Floats, count: int, target: float) -> float:
