@@ -89,6 +89,17 @@ def test_array_parameters_give_independent_parts(draws, scores, assert_follows):
     assert_scores(scores, joint_laws(), 2, [[1, NAN, 9]], exact)
 
 
+@pytest.mark.parametrize(
+    "family",
+    [kac.Normal, kac.StudentT, kac.Gamma, kac.Beta, kac.NegativeBinomial, kac.WrappedNormal],
+)
+def test_plain_python_scores_an_array_as_the_sum_of_its_parts(family):
+    first, second = np.array([0.5, 30.0, 900.0]), np.array([3.0, 0.7, 12.0])
+    y = family(first, second).sample(np.random.default_rng(1)) * np.array([1, math.nan, 1])
+    parts = [family(a, b).log_density(value) for a, b, value in zip(first, second, y, strict=True)]
+    assert family(first, second).log_density(y) == pytest.approx(sum(parts), rel=1e-13)
+
+
 def test_a_value_of_the_wrong_length_is_refused():
     with pytest.raises(kac.InputError, match="number of components"):
         kac.Normal([0, 1], 1).log_density([1, 2, 3])

@@ -81,10 +81,12 @@ class Law:
 
     def check_in_python(self) -> None:
         if self.is_scalar and not is_single(form_of(self)):
-            for i in range(_length(self)):
-                map_parts(component_of, self, i).check()
-        else:
-            self.check()
+            length = _length(self)
+            if not _takes_arrays(type(self)):
+                for i in range(length):
+                    map_parts(component_of, self, i).check()
+                return
+        self.check()
 
     def draw(self, rng: Any) -> Any:
         raise NotImplementedError
@@ -105,6 +107,11 @@ class Law:
         :meta private:
         """
         return [self] * int(width(self))
+
+
+def _takes_arrays(cls: type[Law]) -> bool:
+    """Our formulas choose with `where`, so plain Python can hand them whole arrays."""
+    return cls.__module__.startswith("kacflow.laws.") and not cls.is_angle
 
 
 def _as_parameter(law: Law, name: str, value: Any) -> Any:
@@ -252,6 +259,12 @@ def _score_next(law: Form, so_far: Form, values: Form) -> Callable[..., Any]:
             so_far = single(map_parts(component_of, law, i), so_far, values)
         return so_far
 
+    def at_once(law: Any, so_far: Any, values: Any) -> Any:
+        y = values[so_far[1] : so_far[1] + _length(law)]
+        return so_far[0] + np.where(np.isnan(y), 0.0, law.score(y)).sum(), so_far[1] + len(y)
+
+    at_once.__compiled__ = each  # type: ignore[attr-defined]
+
     def joint(law: Any, so_far: Any, values: Any) -> Any:
         law.check()
         end = so_far[1] + law.width()
@@ -261,7 +274,7 @@ def _score_next(law: Form, so_far: Form, values: Form) -> Callable[..., Any]:
         return lambda law, so_far, values: fold_parts(_score_next, law, so_far, values)
     if not _law_class(law).is_scalar:
         return joint
-    return single if is_single(law) else each
+    return single if is_single(law) else at_once if _takes_arrays(law.cls) else each
 
 
 def score_all(law: Any, values: Any) -> Any:
