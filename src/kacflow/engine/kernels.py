@@ -20,14 +20,17 @@ Sweep = Callable[[Floats, Floats, Words, int, int, Any], None]
 BACKENDS = ("compiled", "python")
 
 
-def sweep(action: Action, n_read: int, written: range, weighs: bool = False) -> Sweep:
+def sweep(
+    action: Action, n_read: int, written: range, weighs: bool = False, alone: bool = False
+) -> Sweep:
     """Run `action(columns, results, rng, given)` for every particle of a block.
 
     `columns` is a copy of the particle's first `n_read` columns. The action fills `results` with
     the new values of the columns `written`, and then with a log-potential if it `weighs`.
 
     A particle whose action raises or gives NaN keeps its columns as they were, from then on, and
-    its log-potential becomes the fault with the sweep's `code`.
+    its log-potential becomes the fault with the sweep's `code`. With `alone`, the first particle is
+    the only one, and is spared the work of the lanes beside it.
     """
     first, n_written = written.start, len(written)
     n_columns, n_results = max(n_read, 1), n_written + 1
@@ -65,7 +68,12 @@ def sweep(action: Action, n_read: int, written: range, weighs: bool = False) -> 
     ) -> None:
         apart(visit_all, tile, potentials, streams, size, FAULT + code * FAULT_STEP, given)
 
-    return run
+    def run_alone(
+        tile: Floats, potentials: Floats, streams: Words, size: int, code: int, given: Any
+    ) -> None:
+        visit(0, tile, potentials, streams, FAULT + code * FAULT_STEP, given)
+
+    return run_alone if alone else run
 
 
 def copy_columns(tile: Floats, n_columns: int, first_copy: int, size: int) -> None:

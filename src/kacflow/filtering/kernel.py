@@ -108,7 +108,7 @@ def _summaries(plan: Plan, own: dict[int, Action]) -> Callable[..., None]:
     layout, shapes, n_state = plan.layout, plan.shapes, len(plan.layout.state)
 
     def optional(columns: range, make: Callable[[], Action], n_read: int) -> Sweep:
-        return sweep(make(), n_read, columns) if columns else _skip
+        return sweep(make(), n_read, columns, alone=plan.task.alone) if columns else _skip
 
     simulated = layout.simulated
     simulated_angles = tuple(simulated.start + i for i in shapes.observed_angles)
@@ -193,7 +193,8 @@ def build_kernel(plan: Plan) -> Callable[..., int]:
     )
 
     def optional(code: int, n_read: int, written: range, weighs: bool) -> Sweep:
-        return sweep(own[code], n_read, written, weighs) if code in own else _skip
+        alone = plan.task.alone
+        return sweep(own[code], n_read, written, weighs, alone) if code in own else _skip
 
     start, move = optional(START, n_state, state, False), optional(MOVE, n_state, state, False)
     start_guided = optional(START_PROPOSAL, n_state, state, True)

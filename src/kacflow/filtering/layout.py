@@ -15,6 +15,7 @@ class Task(NamedTuple):
     jitters: bool = False
     sums: bool = False  # smooth the sums of its `additive`
     simulates: bool = False  # draw an observation from each particle
+    alone: bool = False  # there is one particle
     ranks: bool = False  # and compare it with the real one
     pins: bool = False  # hold one particle on a given path
     forgives: bool = False  # a particle that fails gets zero weight

@@ -122,7 +122,7 @@ def simulate(
     what = f"Simulating {n_rows:,} rows" + f" of {n:,} paths" * (n > 1)
     check_memory(n_rows * (200 + 40 * n), what)
     problem = lay_out(model, np.zeros(n_rows), timing)
-    task = Task(weighs=False, simulates=True)
+    task = Task(weighs=False, simulates=True, alone=n == 1)
     program = Program(model, probe_problem(problem), problem.covariate_form, 1, task, backend)
     settings = Settings(ess_threshold=0.0, keeps_history=True, n_threads=n_threads)
     engine = program.new_engine(n, settings, seed)
