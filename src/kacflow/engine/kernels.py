@@ -1,6 +1,7 @@
 """Turn code for one particle into code for a block, and that into something the loop can call."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -44,9 +45,12 @@ def sweep(
             columns[column] = tile[column * STRIDE + lane]
         results[n_written] = -0.0
         open_lane(streams, lane, words)
-        sound = attempt(action, columns, results, Generator(words), given)
+        # As a NaN, a failure that all lanes share needs no mask of its own.
+        got_through = attempt(action, columns, results, Generator(words), given)
+        results[0] = where(got_through, results[0], math.nan)
         close_lane(streams, lane, words)
-        for i in range(n_written):
+        sound = results[0] == results[0]
+        for i in range(1, n_written):
             sound &= results[i] == results[i]
         before = potentials[lane]
         if weighs:

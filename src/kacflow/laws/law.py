@@ -241,9 +241,9 @@ def _add_width(law: Any, so_far: int) -> Any:
 
 
 def _score_number(law: Any, y: float) -> Any:
-    law.check()
-    # Computed either way, so that compiled code has no branch.
+    # Computed in any case, so that compiled code has no branch.
     score = law.score(y)
+    law.check()
     return 0.0 if math.isnan(y) else score
 
 

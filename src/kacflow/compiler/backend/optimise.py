@@ -41,6 +41,8 @@ _LIBC = {*PURE_LIBM.split(), *REPLACEMENTS, "malloc", "calloc", "free", "ldexp"}
 # Options of LLVM's, with its own values and ours. Its limit on unrolling keeps small matrices out
 # of registers. And it turns choices back into branches, which random numbers defeat.
 _UNROLLING = "unroll-threshold-aggressive", 300, 3000
+# Work that has sunk below a law's check makes a branch of what could be a choice.
+_SINKING = "instcombine-code-sinking", "true", "false"
 _BRANCHING = "x86-cmov-converter", "true", "false"
 # On lanes, a longer loop runs faster as a loop: unrolled, its values overflow the registers.
 _ROUNDS = "unroll-full-max-count", 2**32 - 1, 8
@@ -144,7 +146,8 @@ def vectorise(module: Any, reorders_sums: bool = False) -> tuple[Any, list[str]]
         return _optimised(_with_pieces(simplify(module)), False, reorders_sums), []
     # An array that stops the lanes may yet vanish when all of its loops are unrolled.
     for keeps_loops in True, False:
-        module = simplify(module, keeps_loops)
+        with option(*_SINKING):
+            module = simplify(module, keeps_loops)
         _run(module, "lower_switch", "loop_simplify", "lcssa", "instruction_namer")
         text, obstacles = widen(_with_pieces(module), _is_pure)
         if not obstacles:

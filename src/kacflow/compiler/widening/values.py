@@ -196,6 +196,10 @@ class Writer:
                 self.define(i, self.let(f"add i64 {first}, {second}"), False)
 
     def _arithmetic(self, i: Instruction) -> str:
+        if choice := self._shared_choice(i):
+            condition, *ways = choice
+            kept = ", ".join(f"{wide(i.type)} {self.all(way)}" for way in ways)
+            return self.let(f"select i1 {self.one(condition.value)}, {kept}")
         kinds = [wide(operand.type) for operand in i.operands]
         values = [self.all(operand) for operand in i.operands]
         if i.opcode in _DIVISIONS and i.operands[1].value.startswith(("%", "-")):
@@ -204,6 +208,17 @@ class Writer:
             return self.let(f"select {', '.join(map(' '.join, zip(kinds, values, strict=True)))}")
         cast = f" to {wide(i.type)}" if i.opcode in CASTS else ""
         return self.let(f"{i.opcode} {i.flags}{kinds[0]} {', '.join(values)}{cast}")
+
+    def _shared_choice(self, i: Instruction) -> list[Operand] | None:
+        """As a choice on a condition that the lanes share. Spread to a mask, it is slow to use."""
+        shared = [o for o in i.operands if o.type == "i1" and o.value not in self.region.varying]
+        if i.opcode == "select":
+            return i.operands if i.operands[0] in shared else None
+        if i.opcode not in ("and", "or") or not shared:
+            return None
+        other = i.operands[i.operands[0] in shared]
+        yes, no = Operand("i1", "true"), Operand("i1", "false")
+        return [shared[0], other, no] if i.opcode == "and" else [shared[0], yes, other]
 
     def _call(self, i: Instruction) -> str:
         stem = re.sub(r"^llvm\.|\.[if]\d+$", "", i.callee)
