@@ -46,6 +46,7 @@ def _widen(
             region = Region(listing, loop, in_any_region)
             writer = Writer(region, is_pure, numbers)
             last = _Line(region, writer).write()
+            region.check_whole_words()  # last, since lists fail it too and have a better message
         except (Obstacle, LookupError, ValueError) as error:  # the scalar loop is always right
             obstacles.append(str(error) if isinstance(error, Obstacle) else _UNKNOWN)
             continue

@@ -52,7 +52,6 @@ class Region:
         self.inner_loops = [listing.loops[b] for b in self.order[1:] if b in listing.loops]
         self._check_ends()
         self.private = self._private_pointers(in_any_region)
-        self._check_whole_words()
         self.varying: set[str] = {self.lane}
         self.meetings: set[str] = set()
         self._partings: set[str] = set()
@@ -113,7 +112,7 @@ class Region:
                     raise Obstacle("a variable that is now a shared array, now a new one")
         return private
 
-    def _check_whole_words(self) -> None:
+    def check_whole_words(self) -> None:
         """The lanes' arrays are interleaved word by word, so nothing may take part of a word."""
         for i in self.listing.definitions.values():
             if i.opcode == "getelementptr" and i.name in self.private:
