@@ -74,8 +74,8 @@ def test_a_thousand_variables():
 
 def test_a_state_too_large_for_the_stack_is_refused(monkeypatch):
     monkeypatch.setattr("kacflow.filtering.shapes.MOST_NUMBERS", 39)
-    with pytest.raises(kac.InputError, match="can give 39 numbers, but it gives 40"):
-        kac.ensemble_filter(MODEL, YS)
+    with pytest.raises(kac.InputError, match="can give 39 numbers, but it gives 41"):
+        kac.ensemble_filter(MODEL.replace(n_variables=41), YS)  # whose shapes are not yet known
 
 
 def test_without_localisation_the_letkf_is_the_etkf():
