@@ -81,13 +81,17 @@ class Library:
 
 
 def compile_functions(
-    *functions: Callable[..., int], notice: str = "", reorders_sums: bool = False
+    *functions: Callable[..., int],
+    notice: str = "",
+    reorders_sums: bool = False,
+    unrolls: bool = False,
 ) -> Library:
     """Compile functions whose arguments are annotated as `int`, a pointer or a `Record`.
 
     `notice` goes to standard error if the compiler has to run. With `reorders_sums`, every
     innermost loop becomes vector code if it can, a sum as `LANES` partial sums: for code that
-    loops over data, which keeps the lanes from running at once.
+    loops over data, which keeps the lanes from running at once. With `unrolls`, loops of a few
+    dozen rounds are unrolled on lanes too, so that work which the lanes share can leave them.
 
     Raises
     ------
@@ -96,12 +100,12 @@ def compile_functions(
     NeedsWiderForm
         If they `pack` floats into integer leaves.
     """
-    fingerprint = Fingerprint(functions, reorders_sums)
+    fingerprint = Fingerprint(functions, reorders_sums, unrolls)
 
     def make() -> tuple[cache.Entry, bool]:
         from kacflow.compiler.backend.build import build
 
-        return build(functions, fingerprint, reorders_sums)
+        return build(functions, fingerprint, reorders_sums, unrolls)
 
     return load_once(fingerprint.key, make, Library, notice)
 

@@ -35,11 +35,16 @@ def check_device_memory(device: Device, n_bytes: float, what: str) -> None:
 
 
 def make_kernel(
-    function: Callable[..., int], inputs: Record, n_columns: int, backend: str, on_gpu: bool = False
+    function: Callable[..., int],
+    inputs: Record,
+    n_columns: int,
+    backend: str,
+    on_gpu: bool = False,
+    **options: Any,
 ) -> Kernel:
     if backend == "python":
         return python_kernel(function, inputs, n_columns)
-    return device_kernel(function) if on_gpu else compiled_kernel(function)
+    return device_kernel(function) if on_gpu else compiled_kernel(function, **options)
 
 
 def device_kernel(function: Callable[..., int]) -> Kernel:

@@ -28,10 +28,15 @@ from kacflow.errors import ModelError
 
 
 def build(
-    functions: Sequence[Callable[..., int]], fingerprint: Fingerprint, reorders_sums: bool = False
+    functions: Sequence[Callable[..., int]],
+    fingerprint: Fingerprint,
+    reorders_sums: bool,
+    unrolls: bool,
 ) -> tuple[cache.Entry, bool]:
     """The entry, and whether the fingerprint covers all that went into it."""
-    return build_with(lambda context: _compile(context, functions, reorders_sums), fingerprint)
+    return build_with(
+        lambda context: _compile(context, functions, reorders_sums, unrolls), fingerprint
+    )
 
 
 def build_with(
@@ -76,7 +81,7 @@ def argument_types(context: Any, function: Callable[..., int]) -> list[Type]:
 
 
 def _compile(
-    context: Any, functions: Sequence[Callable[..., int]], reorders_sums: bool
+    context: Any, functions: Sequence[Callable[..., int]], reorders_sums: bool, unrolls: bool
 ) -> cache.Entry:
     modules: list[Any] = []
     seen: set[Any] = set()
@@ -85,7 +90,9 @@ def _compile(
         kinds = argument_types(context, function)
         modules += exported(context, function, kinds, WORD, f"entry.{function.__name__}", seen)
         arities[function.__name__] = len(kinds)
-    module, obstacles = optimise.vectorise(optimise.link(modules, _is_entry), reorders_sums)
+    module, obstacles = optimise.vectorise(
+        optimise.link(modules, _is_entry), reorders_sums, unrolls
+    )
     while missing := [name for name in optimise.undefined(module) if name.startswith(PIECE)]:
         module.link_in(piece(context, missing[0]))
     code, needed = optimise.assemble(module, _is_entry)

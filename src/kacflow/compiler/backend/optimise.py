@@ -140,12 +140,12 @@ def _declare_pure(text: str) -> str:
     return re.sub(_READABLE, promise, text, flags=re.M)
 
 
-def vectorise(module: Any, reorders_sums: bool = False) -> tuple[Any, list[str]]:
+def vectorise(module: Any, reorders_sums: bool, unrolls: bool) -> tuple[Any, list[str]]:
     """Steps 1 and 2. Also returns what kept `each_lane` loops scalar."""
     if LANE_HINT not in str(module):
         return _optimised(_with_pieces(simplify(module)), False, reorders_sums), []
     # An array that stops the lanes may yet vanish when all of its loops are unrolled.
-    for keeps_loops in True, False:
+    for keeps_loops in (False,) if unrolls else (True, False):
         with option(*_SINKING):
             module = simplify(module, keeps_loops)
         _run(module, "lower_switch", "loop_simplify", "lcssa", "instruction_namer")

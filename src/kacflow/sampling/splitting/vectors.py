@@ -220,7 +220,9 @@ class VectorSplitter(Splitter):
         self.plan = Plan(form_of((model, law)), form_of(drawn), _widest(drawn))
         size = self.size = self.plan.parts.size
         self.inputs = VectorInputs(parameters=parameter_slots((model, law)), level=-math.inf)
-        kernel = make_kernel(build_kernel(self.plan), self.inputs, 2 * size + 3, backend)
+        kernel = make_kernel(
+            build_kernel(self.plan), self.inputs, 2 * size + 3, backend, unrolls=True
+        )
         self.open(kernel, n_particles, size + 1, 2 * size + 3, seed, n_threads)
         # The proposals need no summaries, until their columns show the result.
         self.engine.population.n_columns = size + 2
