@@ -25,6 +25,7 @@ def test_an_installed_copy_runs_outside_the_checkout(source, folder, monkeypatch
 
     arguments = [
         "filter",
+        "--no-fit",
         "ar1",
         "y.csv",
         "--method",
